@@ -1,0 +1,54 @@
+"""Canter: fast deep reinforcement learning for any Gymnasium environment."""
+
+from typing import TYPE_CHECKING
+
+from canter.algorithms import Algorithm
+from canter.algorithms.a2c import A2C
+from canter.algorithms.ddpg import DDPG
+from canter.algorithms.dqn import DQN
+from canter.algorithms.ppo import PPO
+from canter.algorithms.reinforce import REINFORCE
+from canter.algorithms.sac import SAC
+from canter.algorithms.td3 import TD3
+from canter.errors import CanterError, DivergedError
+from canter.lazy import lazy_names
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DQN",
+    "PPO",
+    "REINFORCE",
+    "SAC",
+    "TD3",
+    "Agent",
+    "Algorithm",
+    "CanterError",
+    "DivergedError",
+    "Evaluation",
+    "Replay",
+    "Run",
+    "evaluate",
+    "load",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from canter.replay.replay import Replay
+    from canter.training.agent import Agent
+    from canter.training.agent_file import load
+    from canter.training.evaluation import Evaluation, evaluate
+    from canter.training.run import Run, train
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "replay.replay": ["Replay"],
+            "training.agent": ["Agent"],
+            "training.agent_file": ["load"],
+            "training.evaluation": ["Evaluation", "evaluate"],
+            "training.run": ["Run", "train"],
+        },
+    )

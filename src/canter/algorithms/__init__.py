@@ -1,0 +1,21 @@
+"""The abstract bases from which an algorithm is made. Importing them does not import JAX."""
+
+from canter.algorithms.base import ActorCritic, Algorithm, Job
+from canter.algorithms.deterministic import Deterministic, DeterministicState
+from canter.algorithms.off_policy import OffPolicy
+from canter.algorithms.on_policy import Episodic, OnPolicy, Rollouts
+from canter.algorithms.policy_gradient import PolicyGradient, PolicyState
+
+__all__ = [
+    "ActorCritic",
+    "Algorithm",
+    "Deterministic",
+    "DeterministicState",
+    "Episodic",
+    "Job",
+    "OffPolicy",
+    "OnPolicy",
+    "PolicyGradient",
+    "PolicyState",
+    "Rollouts",
+]

@@ -1,0 +1,58 @@
+"""The bases of algorithms that learn from the steps of their current policy."""
+
+from __future__ import annotations
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+from canter import nn
+from canter.algorithms.base import Activation, Algorithm, Job
+from canter.lazy import jax
+from canter.settings import Auto, Count, Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicy(Algorithm):
+    """An algorithm that computes its targets once for a set of fresh steps, and then updates."""
+
+    hidden: tuple[Count, ...] = (64, 64)
+    activation: Activation = "tanh"
+    max_grad_norm: Positive | None = 0.5
+
+    @abc.abstractmethod
+    def targets(self, state: Any, rollout: nn.Batch) -> dict[str, jax.Array]:
+        """Arrays [time, lane] that join the `extras` of each minibatch."""
+
+    def passes(self, steps: int) -> tuple[int, int]:
+        """The number of passes over `steps` fresh steps, and the most steps in a minibatch."""
+        return 1, steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollouts(OnPolicy):
+    """It learns after a fixed number of steps."""
+
+    rollout: Count | Auto = "auto"
+    """Steps for each env between updates. auto: 2,048 over all envs, and fewer in a short run."""
+
+    def default_envs(self) -> int:
+        return 8 if self.rollout == "auto" else min(max(2048 // self.rollout, 1), 8)
+
+    def automatic(self, job: Job) -> dict[str, Any]:
+        total = min(max(job.steps // 40, 256), 2048, job.steps)
+        shortest = min(32, job.steps // job.envs)  # advantages need some steps to look ahead
+        return super().automatic(job) | {"rollout": max(total // job.envs, shortest, 1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episodic(OnPolicy):
+    """It learns from whole episodes: a step's `reward` is its return, and `next` is the end."""
+
+    episodes: Count = 4
+    """Finished episodes between updates."""
+    batch_size: Count = 1024
+    """The most steps in one gradient step; more steps make several."""
+
+    def default_envs(self) -> int:
+        return min(self.episodes, 8)

@@ -1,0 +1,1 @@
+"""The command line. Help and usage errors never wait for JAX."""

@@ -1,0 +1,82 @@
+"""Flags from dataclasses, through tyro."""
+
+import ast
+import os
+import typing
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+
+from canter.errors import CanterError
+
+Flags = TypeVar("Flags")
+
+EnvArguments = Annotated[
+    tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE")
+]
+
+
+def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) -> Flags:
+    """Exits with status 2 on a usage error, and with 0 after `--help`."""
+    registry = ConstructorRegistry()
+    registry.primitive_rule(_rule)
+    flags: Flags = tyro.cli(
+        kind,
+        args=arguments,
+        prog=usage,
+        registry=registry,
+        config=(tyro.conf.OmitArgPrefixes,),
+        **more,
+    )
+    return flags
+
+
+def env_arguments(pairs: Sequence[str]) -> dict[str, Any]:
+    """KEY=VALUE pairs. A value is a Python literal, true, false, or else text."""
+    arguments = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise CanterError(f"--env-arg takes KEY=VALUE, such as gravity=9.8, not {pair!r}.")
+        try:
+            arguments[key] = ast.literal_eval(text.title() if text in ("true", "false") else text)
+        except (ValueError, SyntaxError):
+            arguments[key] = text
+    return arguments
+
+
+def _rule(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    if info.type is int:
+        return _spec("INT", _whole, int)
+    if info.type is type(None):
+        return _spec("none", _none, type(None))
+    if info.type is Any:
+        return _spec("NAME", lambda text: None if text.lower() == "none" else text, object)
+    if typing.get_origin(info.type) is os.PathLike:
+        return _spec("PATH", str, os.PathLike)
+    return None
+
+
+def _spec(metavar: str, read: Any, kind: type) -> PrimitiveConstructorSpec[Any]:
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=metavar,
+        instance_from_str=lambda texts: read(texts[0]),
+        is_instance=lambda value: isinstance(value, kind),
+        str_from_instance=lambda value: [str(value)],
+    )
+
+
+def _whole(text: str) -> int:
+    """100000, 100_000 or 1e5."""
+    number = int(text) if text.isdecimal() else float(text)
+    if not float(number).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(number)
+
+
+def _none(text: str) -> None:
+    if text.lower() != "none":
+        raise ValueError(f"{text} is not none")

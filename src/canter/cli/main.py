@@ -1,0 +1,48 @@
+"""The `canter` command: choosing a subcommand, and the exit status."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+import canter
+from canter.cli import evaluate, train
+from canter.errors import CanterError, DivergedError, refuse_unknown
+
+_COMMANDS = {"train": train.main, "eval": evaluate.main}
+_HELP = """usage: canter COMMAND ...
+
+Fast deep reinforcement learning for any Gymnasium environment.
+
+commands:
+  train ALGORITHM ENV   train an agent:           canter train sac Pendulum-v1 --steps 20000
+  eval DIR_OR_FILE      score a trained agent:    canter eval runs/Pendulum-v1-sac-1
+
+`canter COMMAND --help` lists a command's flags, and `canter --version` prints the version."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 if done, 2 for the caller's mistake, 1 if the run failed, or 128 + a signal."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    if command in ("-h", "--help", "--version"):
+        print(f"canter {canter.__version__}" if command == "--version" else _HELP)
+        return 0
+    if not command:
+        print(_HELP, file=sys.stderr)
+        return 2
+    previous = signal.signal(signal.SIGTERM, _exit)
+    try:
+        refuse_unknown([command], _COMMANDS, "command")
+        _COMMANDS[command](rest)
+    except CanterError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, DivergedError) else 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _exit(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)

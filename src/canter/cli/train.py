@@ -1,0 +1,140 @@
+"""`canter train`."""
+
+import argparse
+import contextlib
+import dataclasses
+import itertools
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+import canter
+from canter import user_code
+from canter.algorithms import Algorithm
+from canter.algorithms.registry import BUILT_IN
+from canter.cli import flags
+from canter.errors import CanterError, refuse_unknown
+from canter.settings import checked
+from canter.training import config
+from canter.training.folder import LATEST
+from canter.training.options import RunOptions
+
+_USAGE = "canter train ALGORITHM ENV [flags]"
+_ABOUT = f"""Train an agent, and keep its logs and weights in a run folder.
+
+ALGORITHM is {", ".join(BUILT_IN)} or file.py:Class. ENV is a registered id, package.module:Id-v0
+or file.py:ClassOrFunction. Both may come from --config instead.
+
+`canter train ALGORITHM --help` adds that algorithm's settings."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunFlags(RunOptions):
+    env_args: tyro.conf.Suppress[dict[str, Any] | None] = None
+    env_arg: flags.EnvArguments = ()
+    """An argument for the env's constructor."""
+    paper: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Start from the textbook settings, not Canter's defaults."""
+    config: str | None = None
+    """A TOML file of settings, such as a run's config.toml. Flags override it."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    algorithm, env, options = _read(arguments)
+    out = Path(options["out"] or _fresh_folder(algorithm, env))
+    try:
+        with canter.Run(algorithm, env, **options | {"out": out}) as run:
+            run.advance(run.options.steps)
+    except BaseException:
+        if options["out"] is None:
+            with contextlib.suppress(OSError):  # only if nothing was written
+                out.rmdir()
+                out.parent.rmdir()
+        raise
+    finally:
+        if "run" in locals() and (out / LATEST).exists():
+            print(f"Saved in {out}", file=sys.stderr)
+    if run.evaluation is not None:
+        print(run.evaluation)
+
+
+def _read(arguments: Sequence[str]) -> tuple[Algorithm, str, dict[str, Any]]:
+    """Flags override the config, which overrides the defaults or the paper's settings."""
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))[:2]
+    rest = arguments[len(names) :]
+    first = argparse.ArgumentParser(_USAGE, add_help=False, allow_abbrev=False)
+    first.add_argument("--config", type=Path)
+    first.add_argument("--paper", action="store_true")
+    first.add_argument("-h", "--help", action="store_true")
+    early, _ = first.parse_known_args(rest)
+
+    stored = config.read(early.config) if early.config else {}
+    stored |= dict(zip(("algorithm", "env"), names, strict=False))
+    if early.help and "algorithm" not in stored:
+        flags.parse(_RunFlags, ["--help"], _USAGE, description=_ABOUT)
+    for name in ("algorithm",) if early.help else ("algorithm", "env"):
+        if not isinstance(stored.get(name), str):
+            raise CanterError(
+                f"Name the {name}, before the flags or in the config, as in: canter train sac "
+                "Pendulum-v1 --steps 20000"
+            )
+    cls, env = config.algorithm_class(stored.pop("algorithm")), stored.pop("env", "")
+    paper = checked("paper", stored.pop("paper", False), bool) or early.paper
+    of_run = {field.name for field in dataclasses.fields(RunOptions)}
+    of_algorithm = {field.name for field in dataclasses.fields(cls)}
+    refuse_unknown(stored, of_run | of_algorithm, f"setting of {cls.__name__} or of a run")
+
+    # Only the whole is checked: a flag may mend or complete what the config says.
+    settings = (cls.paper() if paper else cls()).as_dict()
+    given = _given(cls, settings, rest, f"canter train {cls.__name__.lower()} ENV")
+    stored_arguments = checked("env_args", stored.pop("env_args", {}), dict[str, Any])
+    env_arguments = flags.env_arguments(given.pop("env_arg", ()))
+    kept = {name: x for name, x in stored_arguments.items() if name not in env_arguments}
+    values = stored | given | {"env_args": config.restore_arguments(kept) | env_arguments}
+    for name, value in values.items():
+        if config.is_unsaved(value):
+            raise CanterError(
+                f"The config's {name} was an object ({value['unsaved']}) that a file cannot hold. "
+                f"Give it again: --{name.replace('_', '-')} file.py:name"
+            )
+    for name in of_algorithm & set(values):
+        is_code = user_code.names_file(values[name])
+        settings[name] = user_code.find(values[name]) if is_code else values[name]
+    options = RunOptions(**{name: values[name] for name in of_run & set(values)})
+    return cls(**settings), env, options.as_dict()
+
+
+def _given(
+    cls: type[Algorithm], defaults: dict[str, Any], arguments: Sequence[str], usage: str
+) -> dict[str, Any]:
+    """The values of the flags that were typed."""
+    # A subclass that skips the checks, since these values are not the whole.
+    unchecked = type(cls.__name__, (cls,), {"__post_init__": lambda self: None})
+    fields = [("run", _RunFlags), ("settings", unchecked)]
+    kind = dataclasses.make_dataclass("Train", fields, frozen=True)
+    default = kind(_RunFlags(), unchecked(**defaults))
+    parsed: Any = flags.parse(kind, arguments, usage, default=default, description=cls.__doc__)
+    words = {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word[:2] == "--"}
+    values = parsed.run.as_dict() | parsed.settings.as_dict()
+    return {name: x for name, x in values.items() if name in words or f"no_{name}" in words}
+
+
+def _fresh_folder(algorithm: Algorithm, env: str) -> Path:
+    """Made at once, so that runs started together do not choose the same one."""
+    name = re.sub(r"[^\w.-]+", "_", env.rpartition(":")[2]).strip(".")[:100]
+    number = 0
+    while True:
+        number += 1
+        path = Path("runs", f"{name}-{type(algorithm).__name__.lower()}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise CanterError(f"Cannot make {path}: {error.strerror}. Give --out DIR.") from None
+        return path

@@ -1,0 +1,1 @@
+"""Building, checking and stepping environments. Nothing here imports JAX."""

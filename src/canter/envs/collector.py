@@ -1,0 +1,93 @@
+"""Stepping lanes, recording their steps, and keeping episode statistics."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canter.envs.lanes import Lanes
+from canter.spaces import Array
+from canter.steps import Steps
+
+
+class Episode(NamedTuple):
+    lane: int
+    reward: float  # the raw return
+    length: int
+    info: dict[str, Any]  # of the last step
+
+    @property
+    def success(self) -> bool | None:
+        flag = self.info.get("is_success", self.info.get("success"))
+        return None if flag is None else bool(flag)
+
+
+class Collector:
+    """An iteration is `begin`, with an action for every lane, and then `step` until it is whole.
+
+    Lanes that can step singly may stop in mid-iteration, so a request for N steps gives exactly N
+    whatever the number of lanes. Whole iterations gather on a tape that the owner reads and clears.
+    """
+
+    def __init__(
+        self,
+        lanes: Lanes,
+        seed: int,
+        on_episode: Callable[[Episode], None],
+        length: int = 1,
+        extras: dict[str, Array] | None = None,
+    ) -> None:
+        self.lanes = lanes
+        self.tape = Steps.zeros(lanes.spaces, length, lanes.count, extras or {})
+        self.recorded = 0  # whole iterations on the tape
+        self.iterations = 0
+        self.episodes = 0
+        self.restarted: list[int] = []  # lanes whose episode ended in the last iteration
+        self._on_episode = on_episode
+        self._rows = [self.tape.at(time) for time in range(length)]
+        self._next_lane = 0
+        self._returns = np.zeros(lanes.count)
+        self._started = [0] * lanes.count  # the iteration of each episode's first step
+        lanes.reset(seed)
+
+    def begin(self, action: Array, extras: dict[str, Array] | None = None) -> None:
+        row = self._rows[self.recorded]
+        for column, leaf in zip(row.observation, self.lanes.observation, strict=True):
+            column[...] = leaf
+        row.action[...] = action
+        for name, column in row.extras.items():
+            column[...] = extras[name] if extras else 0
+        self.restarted.clear()
+
+    def step(self, most: int) -> bool:
+        """Step up to `most` lanes, or all if they step together. True if the iteration is whole."""
+        lanes, row, first = self.lanes, self._rows[self.recorded], self._next_lane
+        last = min(first + most, lanes.count) if lanes.steps_singly else lanes.count
+        endings = lanes.step(row, range(first, last))
+        if last - first == lanes.count:
+            self._returns += row.reward
+        else:
+            self._returns[first:last] += row.reward[first:last]
+        for lane, info in endings:
+            episode = Episode(lane, float(self._returns[lane]), self.length(lane) + 1, info)
+            self._returns[lane] = 0
+            self._started[lane] = self.iterations + 1 + lanes.steps_to_reset
+            self.episodes += 1
+            self.restarted.append(lane)
+            self._on_episode(episode)
+        self._next_lane = last % lanes.count
+        if self._next_lane:
+            return False
+        self.recorded += 1
+        self.iterations += 1
+        return True
+
+    def length(self, lane: int) -> int:
+        """The steps that the lane's open episode had when this iteration began."""
+        return self.iterations - self._started[lane]
+
+    def clear(self) -> None:
+        """Forget the tape, between iterations."""
+        self.tape.terminated.fill(False)
+        self.tape.ended.fill(False)
+        self.recorded = 0

@@ -1,0 +1,83 @@
+"""Ordinary envs, stepped one after another in this process."""
+
+from typing import Any
+
+import numpy as np
+
+from canter.envs.lanes import Ending, Lanes, read_rewards, reset_observation, step_result
+from canter.errors import CanterError
+from canter.spaces import LARGEST_VALUE, Spaces
+from canter.steps import Steps
+
+_PLAIN_NUMBERS = (float, np.float64, np.float32, int)
+
+
+class Copies(Lanes):
+    """An env that ends is reset in the same step, so no step is wasted."""
+
+    steps_singly = True
+
+    def __init__(self, name: str, spaces: Spaces, envs: list[Any], *, owned: bool) -> None:
+        super().__init__(name, spaces, len(envs))
+        self.envs = envs
+        self._owned = owned
+
+    def reset(self, seed: int) -> None:
+        for lane, env in enumerate(self.envs):
+            # Some envs draw their start from their own spaces.
+            env.observation_space.seed(seed + lane)
+            env.action_space.seed(seed + lane)
+            self._restart(lane, seed=seed + lane)
+
+    def step(self, row: Steps, lanes: range) -> list[Ending]:
+        actions = row.action.copy()  # an env may keep its action, or change it in place
+        is_box = self.spaces.action.is_box
+        leaves = list(zip(self.spaces.leaves, self.observation, row.next_observation, strict=True))
+        endings = []
+        for lane in lanes:
+            try:
+                observation, reward, terminated, truncated, info = step_result(
+                    self.envs[lane].step(actions[lane, ...] if is_box else actions[lane])
+                )
+                for leaf, current, successor in leaves:
+                    current[lane] = successor[lane] = leaf.read(observation)
+                if type(reward) not in _PLAIN_NUMBERS or not abs(reward) < LARGEST_VALUE:
+                    reward = read_rewards(reward, 1)[0]
+            except Exception as error:
+                located = self.located(error, f"step {self.steps + 1}{self._which(lane)}")
+                raise located from located.__cause__
+            self.steps += 1
+            row.reward[lane] = reward
+            if terminated or truncated:
+                row.terminated[lane] = bool(terminated)
+                row.ended[lane] = True
+                endings.append((lane, dict(info or {})))  # `reset` may reuse the dict
+                self._restart(lane)
+        return endings
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        try:
+            methods = [
+                env.get_wrapper_attr(method) if hasattr(env, "unwrapped") else getattr(env, method)
+                for env in self.envs
+            ]
+        except AttributeError:
+            raise CanterError(f"{self.name} has no method {method!r}. Check its name.") from None
+        return [each(*args, **kwargs) if callable(each) else each for each in methods]
+
+    def close(self) -> None:
+        for env in self.envs if self._owned else []:
+            if hasattr(env, "close"):
+                env.close()
+
+    def _restart(self, lane: int, **arguments: int) -> None:
+        try:
+            observation = reset_observation(self.envs[lane], **arguments)
+            for leaf, current in zip(self.spaces.leaves, self.observation, strict=True):
+                current[lane] = leaf.read(observation)
+        except Exception as error:
+            located = self.located(error, f"in reset() at step {self.steps}{self._which(lane)}")
+            raise located from located.__cause__
+
+    def _which(self, lane: int) -> str:
+        return f" (copy {lane})" if self.count > 1 else ""

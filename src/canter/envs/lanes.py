@@ -1,0 +1,111 @@
+"""Envs of any kind as lanes that write their steps into arrays."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.spaces import LARGEST_VALUE, Array, InvalidValueError, Spaces
+from canter.steps import Steps
+
+Ending = tuple[int, dict[str, Any]]  # a lane, and the info of its episode's last step
+
+_SHIMMY = "or wrap the env in shimmy's GymV21CompatibilityV0"
+
+
+class Lanes(abc.ABC):
+    """Several episodes side by side, each restarting when it ends."""
+
+    steps_singly: bool
+    """Whether some lanes can step while the others wait."""
+    steps_to_reset = 0
+    """Calls of `step` that a lane wastes after each ending."""
+
+    longest_episode = 100_000
+    """Beyond this an episode is taken to be endless. A known time limit may raise it."""
+
+    def __init__(self, name: str, spaces: Spaces, count: int) -> None:
+        self.name = name
+        self.spaces = spaces
+        self.count = count
+        self.steps = 0  # summed over lanes; resets are not steps
+        self.observation = spaces.zeros(count)  # what each lane acts on next
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> None:
+        """Start every lane; lane `i` gets `seed + i`."""
+
+    @abc.abstractmethod
+    def step(self, row: Steps, lanes: range) -> list[Ending]:
+        """Send `row.action` and fill in the outcome. Arrays in `row` start with [lane]."""
+
+    @abc.abstractmethod
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every env."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Close the envs that Canter built."""
+
+    def refuse_unless_like(self, spaces: Spaces) -> None:
+        if difference := spaces.difference(self.spaces):
+            raise CanterError(
+                f"The agent cannot act in {self.name}: {difference}. Use an env with the spaces "
+                "that it is trained on; check env_args and wrappers."
+            )
+
+    def endless(self, activity: str, otherwise: str) -> CanterError:
+        return CanterError(
+            f"An episode of {self.name} has not ended after {self.longest_episode:,} steps of "
+            f"{activity}. Give it a time limit with max_episode_steps (--max-episode-steps), "
+            f"{otherwise}."
+        )
+
+    def located(self, error: Exception, where: str) -> Exception:
+        """The error to raise for `error`, which now says which env it came from and when."""
+        if isinstance(error, InvalidValueError):
+            return CanterError(f"{self.name}, {where}: {error}")
+        error.add_note(f"Raised by {self.name}, {where}.")
+        return error
+
+
+def reset_observation(env: Any, **arguments: Any) -> Any:
+    """Call `reset`, and refuse the old Gym API."""
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error) or "reset" not in str(error):
+            raise
+        raise InvalidValueError(
+            f"{error}. Define it as Gymnasium does, `reset(self, *, seed=None, options=None)`, "
+            f"returning (observation, info), {_SHIMMY}."
+        ) from None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InvalidValueError(
+            "reset() must return (observation, info), as Gymnasium defines it; a bare observation "
+            f"is the old Gym API. End it with `return observation, {{}}`, {_SHIMMY}."
+        )
+    return result[0]
+
+
+def step_result(result: Any) -> Sequence[Any]:
+    """What `step` returned, if it is Gymnasium's five values."""
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        raise InvalidValueError(
+            "step() must return five values, (observation, reward, terminated, truncated, info); "
+            f"four values are the old Gym API. Split `done` into the two flags, {_SHIMMY}."
+        )
+    return result
+
+
+def read_rewards(value: Any, count: int) -> Array:
+    """Rewards in any numeric form as floats [count]."""
+    try:
+        rewards = np.asarray(value, np.float64).reshape(count)
+    except (TypeError, ValueError):
+        rewards = np.full(count, np.nan)
+    if not abs(rewards).max() < LARGEST_VALUE:
+        raise InvalidValueError(f"the reward is {value!r:.80}. Give one finite number a step.")
+    return rewards

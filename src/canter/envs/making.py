@@ -1,0 +1,222 @@
+"""From whatever a user calls an env to lanes."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from canter import user_code
+from canter.envs.copies import Copies
+from canter.envs.lanes import Lanes, step_result
+from canter.envs.vector import Vector
+from canter.errors import CanterError
+from canter.spaces import Spaces
+
+Env = str | Callable[..., Any] | gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]
+
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}  # the module that is missing, and our extra
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """An env and how to build it."""
+
+    env: Env
+    arguments: dict[str, Any] = field(default_factory=dict)
+    max_episode_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.env, str) or self.is_instance or callable(self.env)):
+            raise CanterError(
+                f"The env is {self.env!r:.80}. Give a registered id such as 'Pendulum-v1', "
+                "'file.py:Name', a function that makes an env, an env or a Gymnasium vector env."
+            )
+        if self.is_instance and self.arguments:
+            raise CanterError(
+                f"env_args cannot reach {self.name}, which is already built. Pass its class, or a "
+                "function that makes it."
+            )
+
+    @property
+    def is_instance(self) -> bool:
+        return _is_env(self.env)
+
+    @property
+    def name(self) -> str:
+        env = self.env
+        if isinstance(env, str):
+            return env
+        if self.is_instance:
+            spec = getattr(env, "spec", None)
+            return str(getattr(spec, "id", type(getattr(env, "unwrapped", env)).__name__))
+        env = env.func if isinstance(env, functools.partial) else env
+        return getattr(env, "__name__", type(env).__name__)
+
+    def build(
+        self, count: int | None, preferred: int = 1, apart_from: Lanes | None = None
+    ) -> Lanes:
+        """`count` lanes; if None, `preferred` lanes or as many as an env that is built has."""
+        owned = not self.is_instance
+        make = self._factory()
+        envs = [make()]
+        with contextlib.ExitStack() as on_failure:
+            if owned:
+                on_failure.callback(lambda: [env.close() for env in envs if hasattr(env, "close")])
+            if isinstance(envs[0], VectorEnv):
+                lanes: Lanes = self._vector(envs[0], count, owned)
+            else:
+                if not owned and count not in (None, 1):
+                    raise CanterError(
+                        f"envs={count} needs copies, but {self.name} is already built and cannot "
+                        "be copied. Pass its id, its class or a function that makes it."
+                    )
+                while owned and len(envs) < (count or preferred):
+                    envs.append(make())
+                lanes = self._copies(envs, owned)
+            in_use = _innermost(lanes) + (_innermost(apart_from) if apart_from else [])
+            if len(set(map(id, in_use))) < len(in_use):
+                on_failure.pop_all()  # it is the user's, or the training lanes', to close
+                raise CanterError(
+                    f"{self.name} gave the same env object twice, so its episodes would mix. Each "
+                    "copy and the evaluation env need their own: build a new env on each call."
+                )
+            on_failure.pop_all()
+        registered = getattr(getattr(envs[0], "spec", None), "max_episode_steps", None)
+        lanes.longest_episode = max(
+            lanes.longest_episode, self.max_episode_steps or registered or 0
+        )
+        return lanes
+
+    def _vector(self, env: VectorEnv[Any, Any, Any], count: int | None, owned: bool) -> Vector:
+        if count not in (None, env.num_envs):
+            raise CanterError(
+                f"envs={count}, but the vector env {self.name} has {env.num_envs}. Leave envs out."
+            )
+        if self.max_episode_steps is not None:
+            raise CanterError(
+                f"max_episode_steps cannot reach inside the vector env {self.name}. Wrap its envs "
+                "in gymnasium.wrappers.TimeLimit instead."
+            )
+        return Vector(self.name, env, owned=owned)
+
+    def _copies(self, envs: list[Any], owned: bool) -> Copies:
+        try:
+            spaces, *others = (
+                Spaces(getattr(env, "observation_space", None), getattr(env, "action_space", None))
+                for env in envs
+            )
+        except CanterError as error:
+            raise CanterError(f"{self.name}: {error}") from None
+        for difference in filter(None, map(spaces.difference, others)):
+            raise CanterError(f"The copies of {self.name} differ: in one, {difference}.")
+        if self.max_episode_steps is not None and not self._is_id:
+            envs = [_TimeLimit(env, self.max_episode_steps) for env in envs]
+        return Copies(self.name, spaces, envs, owned=owned)
+
+    @property
+    def _is_id(self) -> bool:
+        return isinstance(self.env, str) and not user_code.names_file(self.env)
+
+    def _factory(self) -> Callable[[], Any]:
+        if self.is_instance:
+            return lambda: self.env
+        if self._is_id:
+            return self._make_registered
+        make: Any = user_code.find(self.env) if isinstance(self.env, str) else self.env
+
+        def make_checked() -> Any:
+            with self._explaining():
+                env = make(**self.arguments)
+            if not _is_env(env):
+                raise CanterError(f"{self.name} returned {env!r:.80}. Make it return an env.")
+            return env
+
+        return make_checked
+
+    def _make_registered(self) -> Any:
+        if ":" in self.name and "" not in sys.path and str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # as `python -m canter` finds a module there
+        limit = (
+            {} if self.max_episode_steps is None else {"max_episode_steps": self.max_episode_steps}
+        )
+        with self._explaining():
+            env = gymnasium.make(
+                self.name, **{"disable_env_checker": True} | self.arguments | limit
+            )
+        # Gymnasium's wrappers unpack `step` before we could explain an old env's four values.
+        wrapper: Any = env
+        while isinstance(getattr(wrapper, "env", None), gymnasium.Wrapper):
+            wrapper = wrapper.env
+        if wrapper is not env.unwrapped:
+            wrapper.env = _FirstStepChecked(wrapper)
+        return env
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (gymnasium.error.Error, ImportError) as error:
+            extra = next((x for module, x in _EXTRAS.items() if module in str(error).lower()), None)
+            if extra and isinstance(error, gymnasium.error.DependencyNotInstalled):
+                raise CanterError(
+                    f"{self.name} needs Canter's {extra} extra. In Canter's folder, run: "
+                    f'pip install ".[{extra}]"'
+                ) from error
+            raise CanterError(
+                f"Cannot make {self.name}: {error} (An env is a registered id such as Pendulum-v1, "
+                "package.module:Id-v0 or file.py:Name.)"
+            ) from error
+        except TypeError as error:
+            if not any(words in str(error) for words in ("keyword argument", "required")):
+                raise
+            raise CanterError(
+                f"Cannot make {self.name}: {error}. Correct its env_args (--env-arg KEY=VALUE)."
+            ) from error
+
+
+class _FirstStepChecked(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Stands between an env and its wrapper for one step, and then takes itself out."""
+
+    def __init__(self, outer: gymnasium.Wrapper[Any, Any, Any, Any]) -> None:
+        super().__init__(outer.env)
+        self._outer = outer
+
+    def step(self, action: Any) -> Any:
+        self._outer.env = self.env
+        return step_result(self.env.step(action))
+
+
+class _TimeLimit:
+    """Gymnasium's own takes only its subclasses, and hides an old env's four values."""
+
+    def __init__(self, env: Any, limit: int) -> None:
+        self._env, self._limit, self._elapsed = env, limit, 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, **arguments: Any) -> Any:
+        self._elapsed = 0
+        return self._env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = step_result(self._env.step(action))
+        self._elapsed += 1
+        return observation, reward, terminated, truncated or self._elapsed >= self._limit, info
+
+
+def _is_env(value: Any) -> bool:
+    return not inspect.isclass(value) and hasattr(value, "step") and hasattr(value, "reset")
+
+
+def _innermost(lanes: Lanes) -> list[Any]:
+    envs: Sequence[Any] = lanes.envs if isinstance(lanes, Copies) else [lanes.env]  # type: ignore[attr-defined]
+    envs = [env._env if isinstance(env, _TimeLimit) else env for env in envs]
+    return [getattr(env, "unwrapped", env) for env in envs]

@@ -1,0 +1,142 @@
+"""A user's own Gymnasium vector env, in any autoreset mode."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from canter.envs.lanes import Ending, Lanes, read_rewards, reset_observation, step_result
+from canter.errors import CanterError
+from canter.spaces import Array, InvalidValueError, Spaces
+from canter.steps import Steps
+
+_OVERWRITES_TO_BE_SURE = 8
+
+
+class Vector(Lanes):
+    """All lanes step together. A step that a lane spends on resetting is marked as not live."""
+
+    steps_singly = False
+
+    def __init__(self, name: str, env: VectorEnv, *, owned: bool) -> None:
+        spaces = Spaces(env.single_observation_space, env.single_action_space)
+        super().__init__(name, spaces, env.num_envs)
+        self.env = env
+        self._owned = owned
+        # `metadata` can be shared by every vector env of one class, so the attribute comes first.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.steps_to_reset = int(self._mode is AutoresetMode.NEXT_STEP)
+        self._resetting = np.zeros(self.count, bool)
+        self._overwrites: int | None = 0  # None once final observations are known to be whole
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
+            self._overwrites = None
+            env.unwrapped.envs = [
+                each if isinstance(each, _KeepFinal) else _KeepFinal(each)
+                for each in env.unwrapped.envs
+            ]
+
+    def reset(self, seed: int) -> None:
+        self._resetting[:] = False
+        try:
+            self._see(reset_observation(self.env, seed=seed))
+        except Exception as error:
+            located = self.located(error, "in reset()")
+            raise located from located.__cause__
+
+    def step(self, row: Steps, lanes: range) -> list[Ending]:
+        try:
+            endings = self._step(row)
+        except Exception as error:
+            located = self.located(error, f"step {self.steps + 1}")
+            raise located from located.__cause__
+        self.steps += int(np.count_nonzero(row.live))
+        return endings
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        inner: Any = self.env.unwrapped
+        try:
+            if hasattr(inner, "call"):
+                return list(inner.call(method, *args, **kwargs))
+            return [getattr(inner, method)(*args, **kwargs)]
+        except AttributeError as error:
+            raise CanterError(f"{self.name} has no method {method!r}: {error}") from error
+
+    def close(self) -> None:
+        if self._owned:
+            self.env.close()
+
+    def _step(self, row: Steps) -> list[Ending]:
+        observation, reward, terminated, truncated, infos = step_result(
+            self.env.step(row.action.copy())
+        )
+        self._see(observation)
+        for successor, current in zip(row.next_observation, self.observation, strict=True):
+            successor[...] = current
+        np.logical_not(self._resetting, out=row.live)
+        np.multiply(read_rewards(reward, self.count), row.live, out=row.reward)
+        np.logical_and(terminated, row.live, out=row.terminated)
+        np.logical_and(np.logical_or(terminated, truncated), row.live, out=row.ended)
+        ended: list[int] = np.flatnonzero(row.ended).tolist()
+
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting[:] = row.ended
+        elif ended and self._mode is AutoresetMode.DISABLED:
+            self._see(reset_observation(self.env, options={"reset_mask": row.ended.copy()}))
+        elif ended:
+            for lane in ended:
+                self._take_final(row, lane, infos)
+            infos = infos.get("final_info", infos)
+        return [(lane, _lane_info(infos, lane)) for lane in ended]
+
+    def _see(self, observation: Any) -> None:
+        for leaf, current in zip(self.spaces.leaves, self.observation, strict=True):
+            current[...] = leaf.read(observation, (self.count,))
+
+    def _take_final(self, row: Steps, lane: int, infos: dict[str, Any]) -> None:
+        if "final_obs" not in infos:
+            raise InvalidValueError(
+                "an episode ended, but info has no 'final_obs', which same-step autoreset needs. "
+                "Add it, or correct metadata['autoreset_mode']."
+            )
+        final = self.spaces.read(infos["final_obs"][lane])
+        for successor, value in zip(row.next_observation, final, strict=True):
+            successor[lane] = value
+        if self._overwrites is None or row.terminated[lane]:
+            return
+        # In another process, `reset` may overwrite the final observation before it is sent.
+        if not _equal_in(lane, row.next_observation, self.observation):
+            self._overwrites = None
+        elif not _equal_in(lane, row.next_observation, row.observation):
+            self._overwrites += 1
+            if self._overwrites == _OVERWRITES_TO_BE_SURE:
+                raise InvalidValueError(
+                    "each final observation equals the next episode's first, so reset() seems to "
+                    "overwrite the array that step() returned. Return a copy from step(), or build "
+                    "the vector env with next-step autoreset."
+                )
+
+
+class _KeepFinal(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Same-step autoreset keeps the final observation uncopied while `reset` may overwrite it."""
+
+    def step(self, action: Any) -> Any:
+        result = step_result(self.env.step(action))
+        return copy.deepcopy(result) if result[2] or result[3] else result
+
+
+def _equal_in(lane: int, first: list[Array], second: list[Array]) -> bool:
+    return all(np.array_equal(a[lane], b[lane]) for a, b in zip(first, second, strict=True))
+
+
+def _lane_info(infos: dict[str, Any], lane: int) -> dict[str, Any]:
+    """One lane of a vector env's info, in which `_key` says which lanes have `key`."""
+    return {
+        key: values[lane]
+        for key, values in infos.items()
+        if isinstance(values, np.ndarray | list)
+        and np.shape(values)[:1] > (lane,)
+        and (f"_{key}" not in infos or infos[f"_{key}"][lane])
+    }

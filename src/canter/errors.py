@@ -1,0 +1,24 @@
+"""Errors that are the caller's to mend."""
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["CanterError", "DivergedError", "refuse_unknown"]
+
+
+class CanterError(Exception):
+    """A mistake in a setting, an env or a file. The message names the cause and the repair."""
+
+
+class DivergedError(CanterError):
+    """Training produced a NaN or an infinite number."""
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str], kind: str) -> None:
+    """Raise for the first of `names` that is not `known`, and offer the nearest real one."""
+    choices = sorted(known)
+    for name in names:
+        if name not in choices:
+            nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Use {', '.join(choices)}."
+            raise CanterError(f"There is no {kind} named {name!r}. {hint}")

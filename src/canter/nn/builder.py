@@ -1,0 +1,119 @@
+"""Building an algorithm's models from its settings and the env's spaces."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.errors import CanterError
+from canter.nn.layers import MLP, Encoder, LayerNorm, Linear, Network
+from canter.nn.model import Layout, Model
+from canter.nn.optimizers import Optimizer
+from canter.spaces import Spaces
+
+_ENCODER_FORM = (
+    "Give a function (inputs, key) -> network, where the network is a callable pytree that maps "
+    "one vector of `inputs` numbers to a vector of features."
+)
+
+
+class NetworkSettings(Protocol):
+    @property
+    def hidden(self) -> tuple[int, ...]: ...
+    @property
+    def activation(self) -> str: ...
+    @property
+    def layer_norm(self) -> bool: ...
+    @property
+    def encoder(self) -> Any: ...
+    def optimizer_of(self, role: str) -> dict[str, Any]: ...
+
+
+class Builder:
+    """What `Algorithm.init` gets. First weights are drawn on the host, so nothing is compiled."""
+
+    def __init__(self, settings: NetworkSettings, spaces: Spaces, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.action_size = spaces.action.size
+        self.action_choices = () if spaces.action.is_box else spaces.action.counts
+        self.tasks = 1
+        self._settings = settings
+        self._inputs = spaces.inputs
+
+    def model(
+        self, role: str, head: Callable[..., Any], *, target: bool = False, **options: Any
+    ) -> Model:
+        """An encoder of its own under `head(builder, features, **options)`, with an optimiser.
+
+        `role` is "actor" or "critic", and picks the optimiser's settings.
+        """
+        encoder, features = self._encoder()
+        network = Network(encoder, head(self, features, **options))
+        return _model(network, Optimizer(**self._settings.optimizer_of(role)), target)
+
+    def parameter(self, value: float, lr: float) -> Model:
+        """One learned number for each task, trained by Adam. The model's `net` is the array."""
+        return _model(self.full(self.tasks, value), Optimizer("adam", lr), target=False)
+
+    def mlp(self, inputs: int, *, critic: bool = False, orthogonal: bool = False) -> MLP:
+        """The `hidden` layers. A critic's have layer normalisation if that setting is on."""
+        settings = self._settings
+        widths = [inputs, *settings.hidden]
+        gain = math.sqrt(2) if orthogonal else None
+        normalised = critic and settings.layer_norm
+        return MLP(
+            [self.linear(a, b, gain) for a, b in zip(widths, settings.hidden, strict=False)],
+            [
+                LayerNorm(self.full(width, 1), self.full(width, 0)) if normalised else None
+                for width in settings.hidden
+            ],
+            getattr(jax.nn, settings.activation),
+            widths[-1],
+        )
+
+    def linear(self, inputs: int, outputs: int, orthogonal_gain: float | None = None) -> Linear:
+        """Uniform within 1 / sqrt(inputs) or, given a gain, orthogonal with zero bias."""
+        weight: Any
+        bias: Any
+        if orthogonal_gain is None:
+            bound = inputs**-0.5
+            weight = self.rng.uniform(-bound, bound, (inputs, outputs))
+            bias = self.rng.uniform(-bound, bound, outputs)
+        else:
+            tall = self.rng.standard_normal((max(inputs, outputs), min(inputs, outputs)))
+            q, r = np.linalg.qr(tall)
+            q = orthogonal_gain * q * np.sign(np.diag(r))
+            weight, bias = q if inputs >= outputs else q.T, np.zeros(outputs)
+        return Linear(weight, bias)
+
+    @staticmethod
+    def full(size: int, value: float) -> Any:
+        return np.full(size, value, np.float32)
+
+    def _encoder(self) -> tuple[Encoder, int]:
+        network = self._settings.encoder
+        if network is None:
+            return Encoder(None), self._inputs
+        try:
+            if not any(map(eqx.is_array, jax.tree.leaves(network))):
+                network = network(self._inputs, jax.random.key(self.rng.integers(2**31)))
+            encoder = Encoder(network)
+            output = eqx.filter_eval_shape(encoder, jnp.zeros((1, self._inputs), jnp.float32))
+        except (TypeError, ValueError) as error:
+            raise CanterError(
+                f"The encoder failed on {self._inputs} inputs: {error} {_ENCODER_FORM}"
+            ) from error
+        if not any(map(eqx.is_inexact_array, jax.tree.leaves(network))):
+            raise CanterError(
+                f"The encoder has no weights that JAX can see, so it cannot learn. {_ENCODER_FORM}"
+            )
+        return encoder, output.shape[-1]
+
+
+def _model(network: Any, optimizer: Optimizer, target: bool) -> Model:
+    weights = Layout.weights_of(network)
+    return Model(weights, weights if target else None, None, None, Layout(network), optimizer)

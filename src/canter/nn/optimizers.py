@@ -1,0 +1,72 @@
+"""Optimisers over a flat vector of weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+if TYPE_CHECKING:
+    from canter.nn.model import Layout
+
+_ADAMW_DECAY = 0.01
+_RULES: dict[str, Callable[[], Any]] = {
+    "adam": optax.scale_by_adam,
+    "adamw": optax.scale_by_adam,
+    "rmsprop": lambda: optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False),
+    "adagrad": lambda: optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-10),
+    "sgd": optax.identity,
+}
+
+
+class Optimizer:
+    """Clipping, weight decay, a rule and the decay of its rate, in that order.
+
+    `rule` is a name, an Optax transformation, or a function from a learning rate to one.
+    """
+
+    def __init__(
+        self,
+        rule: Any,
+        lr: float,
+        lr_decay: float = 0.0,
+        weight_decay: float | None = None,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        self._lr_decay = lr_decay
+        self._max_grad_norm = max_grad_norm
+        self._coupled_decay = weight_decay or 0.0
+        # Ours treat every weight alike. A user's may work layer by layer, so it gets the layers.
+        self._by_layer = not isinstance(rule, str)
+        if self._by_layer:
+            self._rule = rule(lr) if callable(rule) else rule
+        elif rule == "adamw":
+            self._coupled_decay = 0.0
+            decay = optax.add_decayed_weights(
+                _ADAMW_DECAY if weight_decay is None else weight_decay
+            )
+            self._rule = optax.chain(_RULES[rule](), decay, optax.scale(-lr))
+        else:
+            self._rule = optax.chain(_RULES[rule](), optax.scale(-lr))
+
+    def init(self, weights: Array, layout: Layout) -> Any:
+        return self._rule.init(layout.split(weights) if self._by_layer else weights)
+
+    def step(
+        self, gradient: Array, state: Any, weights: Array, layout: Layout, progress: Array
+    ) -> tuple[Array, Any]:
+        """The change to add to the weights, and the new state."""
+        if self._max_grad_norm is not None:
+            norm = jnp.sqrt(gradient @ gradient)
+            gradient *= self._max_grad_norm / jnp.maximum(norm, self._max_grad_norm)
+        if self._coupled_decay:
+            gradient += self._coupled_decay * weights
+        if self._by_layer:
+            changes, state = self._rule.update(layout.split(gradient), state, layout.split(weights))
+            change = layout.join(changes)
+        else:
+            change, state = self._rule.update(gradient, state, weights)
+        return change * (1 - self._lr_decay * progress) if self._lr_decay else change, state

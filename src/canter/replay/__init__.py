@@ -1,0 +1,1 @@
+"""The store of raw steps, and reading from it. NumPy only."""

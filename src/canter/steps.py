@@ -1,0 +1,58 @@
+"""Environment steps on their way from the collector to a store."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from canter.spaces import Array, Spaces
+
+
+class Steps(NamedTuple):
+    """Raw steps in the spaces' dtypes. Every array starts with [time, lane]; a lane is one env."""
+
+    observation: list[Array]
+    action: Array
+    reward: Array
+    next_observation: list[Array]  # at an ending, the episode's final observation
+    terminated: Array
+    ended: Array  # terminated or truncated
+    live: Array  # False for a step that a vector env spent on resetting
+    extras: dict[str, Array]  # what `act` asked to have stored
+
+    @classmethod
+    def zeros(cls, spaces: Spaces, time: int, lanes: int, extras: dict[str, Array]) -> "Steps":
+        """`extras` gives an example [lane, ...] of each."""
+        return cls(
+            observation=spaces.zeros(time, lanes),
+            action=spaces.action.zeros(time, lanes),
+            reward=np.zeros((time, lanes)),
+            next_observation=spaces.zeros(time, lanes),
+            terminated=np.zeros((time, lanes), bool),
+            ended=np.zeros((time, lanes), bool),
+            live=np.ones((time, lanes), bool),
+            extras={name: np.zeros((time, *x.shape), x.dtype) for name, x in extras.items()},
+        )
+
+    def at(self, time: int | slice) -> "Steps":
+        """A view of part of the time axis. An int drops the axis."""
+        return Steps(
+            [leaf[time] for leaf in self.observation],
+            self.action[time],
+            self.reward[time],
+            [leaf[time] for leaf in self.next_observation],
+            self.terminated[time],
+            self.ended[time],
+            self.live[time],
+            {name: extra[time] for name, extra in self.extras.items()},
+        )
+
+
+def running_sums(values: Array, decay: Array) -> Array:
+    """sums[t] = values[t] + decay[t] * sums[t - 1], along the first axis, in log(time) passes."""
+    sums, decay = values.astype(np.float64), decay.astype(np.float64)
+    shift = 1
+    while shift < len(sums):
+        sums[shift:] += decay[shift:] * sums[:-shift]
+        decay[shift:] *= decay[:-shift]
+        shift *= 2
+    return sums

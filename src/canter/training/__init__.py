@@ -1,0 +1,1 @@
+"""Running an algorithm on an env: the loop, compilation, evaluation, logs and files."""

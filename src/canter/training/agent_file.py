@@ -1,0 +1,185 @@
+"""An agent as one safetensors file: named arrays, and a JSON description. Loading runs no code."""
+
+import dataclasses
+import functools
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+import canter
+from canter import user_code
+from canter.algorithms import Algorithm
+from canter.algorithms.registry import BUILT_IN
+from canter.errors import CanterError
+from canter.nn.model import is_model
+from canter.spaces import Array, Spaces
+from canter.training import config
+from canter.training.agent import Agent, Snapshot
+from canter.training.folder import LATEST
+from canter.training.policy import Policy
+from canter.training.space_json import space_from_json, space_to_json
+
+FORMAT = 1
+
+
+def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise CanterError(f"{path} is a folder. Name a file, such as {path / LATEST}.")
+    data = safetensors.numpy.save(_arrays(snapshot), {"canter": json.dumps(_describe(snapshot))})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load(
+    path: str | os.PathLike[str],
+    algorithm: Algorithm | type[Algorithm] | str | None = None,
+    encoder: Any = None,
+) -> Agent:
+    """The agent in a file, or the latest agent of a run folder. It needs no env.
+
+    A file holds no code, so an agent trained with your own algorithm class or encoder needs them
+    again, as objects or as "file.py:Name".
+    """
+    path = Path(path).expanduser()
+    file = path / LATEST if path.is_dir() else path
+    if not file.is_file():
+        raise CanterError(f"There is no agent at {file}. Give a run folder or a .safetensors file.")
+    try:
+        with safetensors.safe_open(file, "numpy") as stored:
+            description = json.loads((stored.metadata() or {})["canter"])
+            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        version = int(description["format"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise CanterError(
+            f"{file} is damaged, or is not a Canter agent ({error!r}). Give a file that "
+            "Agent.save or a run wrote."
+        ) from None
+    if version > FORMAT:
+        raise CanterError(f"{file} has format {version}, from a newer Canter. Upgrade Canter.")
+    if isinstance(algorithm, str):
+        algorithm = config.algorithm_class(algorithm)
+    code = algorithm.as_dict() if isinstance(algorithm, Algorithm) else {}
+    if encoder is not None:
+        code["encoder"] = user_code.find(encoder) if isinstance(encoder, str) else encoder
+    try:
+        cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm
+        return _rebuild(description, arrays, cls, code)
+    except CanterError as error:
+        raise CanterError(f"{file}: {error}") from error
+
+
+def reduce(snapshot: Snapshot) -> tuple[Any, ...]:
+    """What `pickle` stores: the file's contents, and the user's code by reference."""
+    algorithm = snapshot.policy.algorithm
+    code = {k: v for k, v in algorithm.as_dict().items() if not k.endswith("optimizer")}
+    return _rebuild, (_describe(snapshot), _arrays(snapshot), type(algorithm), code)
+
+
+def _describe(snapshot: Snapshot) -> dict[str, Any]:
+    policy = snapshot.policy
+    cls = type(policy.algorithm)
+    is_built_in = cls in BUILT_IN.values()
+    return {
+        "format": FORMAT,
+        "version": canter.__version__,
+        "algorithm": cls.__name__.lower() if is_built_in else config.unsaved(cls),
+        "settings": {
+            name: value if config.is_data(value) else config.unsaved(value)
+            for name, value in policy.algorithm.as_dict().items()
+        },
+        "observation_space": space_to_json(policy.spaces.observation_space),
+        "action_space": space_to_json(policy.spaces.action_space),
+        "seed": policy.seed,
+        "step": snapshot.step,
+        "budget": policy.budget,
+        "env": dataclasses.asdict(snapshot.origin),
+    }
+
+
+def _named(state: Any, scales: Any) -> list[dict[str, Array]]:
+    """For each leaf of the state and then of the scales, its arrays by their names in a file."""
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
+    groups = []
+    for path, node in jax.tree.leaves_with_path(state, is_leaf=is_model):
+        if is_model(node):
+            parts = zip(node.layout.names, node.layout.split(node.weights), strict=True)
+            groups.append({f"{name(path)}.{part}".strip("."): array for part, array in parts})
+        else:
+            groups.append({name(path): np.asarray(node)})
+    return groups + [{f"scales.{name(path)}": x} for path, x in jax.tree.leaves_with_path(scales)]
+
+
+def _arrays(snapshot: Snapshot) -> dict[str, Array]:
+    state = jax.tree.structure(snapshot.policy.agent_state).unflatten(snapshot.weights)
+    return {name: x for group in _named(state, snapshot.scales) for name, x in group.items()}
+
+
+def _algorithm(description: dict[str, Any], cls: Any, code: dict[str, Any]) -> Algorithm:
+    stored = description["algorithm"]
+    if cls is None and config.is_unsaved(stored):
+        raise CanterError(
+            f"it was trained with your own algorithm, {stored['unsaved']}. Name it again: "
+            "load(path, algorithm=Class), or --algorithm file.py:Class."
+        )
+    if cls is None and stored not in BUILT_IN:
+        raise CanterError(f"its algorithm {stored!r} is not in this Canter. Upgrade Canter.")
+    settings = dict(description["settings"])
+    for name, value in description["settings"].items():
+        if not config.is_unsaved(value):
+            continue
+        if name.endswith("optimizer"):
+            del settings[name]  # an agent does not learn
+        elif code.get(name) is None:
+            how = "encoder=..., or --encoder file.py:name" if name == "encoder" else "algorithm=..."
+            raise CanterError(
+                f"it was trained with your own {name}, {value['unsaved']}. Name it again: {how}."
+            )
+        else:
+            settings[name] = code[name]
+    if code.get("encoder") is not None and settings["encoder"] is None:
+        raise CanterError("it was trained without an encoder. Leave the encoder out.")
+    algorithm: Algorithm = (cls or BUILT_IN[stored])(**settings)
+    return algorithm
+
+
+def _rebuild(
+    description: dict[str, Any], arrays: dict[str, Array], cls: Any, code: dict[str, Any]
+) -> Agent:
+    spaces = Spaces(
+        *(space_from_json(description[f"{x}_space"]) for x in ("observation", "action"))
+    )
+    algorithm = _algorithm(description, cls, code)
+    policy = Policy(algorithm, spaces, description["seed"], description["budget"])
+    groups = _named(policy.agent_state, policy.first_scales)
+    needed = {name: x.shape for group in groups for name, x in group.items()}
+    found = {name: x.shape for name, x in arrays.items()}
+    for name in needed | found:
+        if needed.get(name) != found.get(name):
+            raise CanterError(
+                f"its array {name} is {found.get(name, 'absent')}, but the network needs it to be "
+                f"{needed.get(name, 'absent')}. Give the algorithm and encoder that trained it."
+            )
+    examples, structure = jax.tree.flatten((policy.agent_state, policy.first_scales))
+    leaves = [
+        np.concatenate([arrays[name].ravel() for name in group]).reshape(np.shape(example))
+        for group, example in zip(groups, examples, strict=True)
+    ]
+    state, scales = structure.unflatten(leaves)
+    origin = config.Origin(**description["env"])
+    return Agent(Snapshot(policy, jax.tree.leaves(state), scales, description["step"], origin))

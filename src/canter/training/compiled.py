@@ -1,0 +1,112 @@
+"""Compiled calls that cost little: one packed buffer in, one out.
+
+A call into JAX costs by its number of arrays, and a small network's step is mostly that cost.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.spaces import Array
+
+
+def configure_jax() -> None:
+    """Canter waits for every result, so a hand-over to JAX's dispatch thread is pure delay."""
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+class Packer:
+    """A pytree of arrays as 32-bit words and, if it has images, as bytes."""
+
+    def __init__(self, example: Any) -> None:
+        leaves, self._structure = jax.tree.flatten(example)
+        self._forms = [(_travels_as(leaf.dtype), leaf.shape) for leaf in leaves]
+        ends = {False: 0, True: 0}
+        self._spans = []
+        for dtype, shape in self._forms:
+            is_bytes = dtype == np.uint8
+            start, ends[is_bytes] = ends[is_bytes], ends[is_bytes] + math.prod(shape)
+            self._spans.append((int(is_bytes), slice(start, ends[is_bytes])))
+        self._sizes = ends
+
+    def buffers(self) -> list[Array]:
+        words = np.zeros(self._sizes[False], np.int32)
+        return [words, np.zeros(self._sizes[True], np.uint8)] if self._sizes[True] else [words]
+
+    def unpack(self, buffers: Sequence[Any]) -> Any:
+        """The tree: views of NumPy buffers, or slices of traced ones."""
+        return self._structure.unflatten(
+            buffers[which][span].view(dtype).reshape(shape)
+            for (which, span), (dtype, shape) in zip(self._spans, self._forms, strict=True)
+        )
+
+    def pack(self, tree: Any) -> jax.Array:
+        """A traced tree without images as words."""
+        pairs = zip(jax.tree.leaves(tree), self._forms, strict=True)
+        return jnp.concatenate([x.astype(dtype).ravel().view(jnp.int32) for x, (dtype, _) in pairs])
+
+
+class Program:
+    """`function(state, inputs)`, compiled once. `state` is passed as its list of leaves.
+
+    With `changes_state`, the function returns (state, outputs) and reuses the state's memory.
+    Otherwise it returns the outputs alone.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], state: Any, inputs: Any, *, changes_state: bool = False
+    ) -> None:
+        leaves, structure = jax.tree.flatten(state)
+        self.inputs = Packer(inputs)
+
+        def packed(leaves: list[jax.Array], *buffers: jax.Array) -> Any:
+            result = function(structure.unflatten(leaves), self.inputs.unpack(buffers))
+            outputs = result[1] if changes_state else result
+            self.outputs = Packer(jax.tree.map(_without_bytes, outputs))
+            words = self.outputs.pack(outputs)
+            return (structure.flatten_up_to(result[0]), words) if changes_state else words
+
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        jitted = jax.jit(packed, donate_argnums=0 if changes_state else ())
+        self.run = jitted.lower(shapes, *self.inputs.buffers()).compile()
+
+
+class Call:
+    """A program with buffers of its own. Fill the arrays of `inputs`, run, and read `outputs`."""
+
+    def __init__(self, program: Program) -> None:
+        self._run = program.run
+        self._buffers = program.inputs.buffers()
+        self.inputs = program.inputs.unpack(self._buffers)
+        [self._words] = program.outputs.buffers()
+        self.outputs = program.outputs.unpack([self._words])
+
+    def read(self, state: list[jax.Array]) -> None:
+        self._words[...] = self._run(state, *self._buffers)
+
+    def change(self, state: list[jax.Array]) -> list[jax.Array]:
+        """The new state. The old one is consumed."""
+        state, self._words[...] = self._run(state, *self._buffers)
+        return state
+
+
+def fill(destination: Any, source: Any) -> None:
+    """Copy a tree of arrays into one of the same form."""
+    for to, value in zip(jax.tree.leaves(destination), jax.tree.leaves(source), strict=True):
+        to[...] = value
+
+
+def _travels_as(dtype: Any) -> Any:
+    if dtype == np.uint8:
+        return np.uint8
+    return np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int32
+
+
+def _without_bytes(leaf: jax.Array) -> jax.Array:
+    return leaf.astype(jnp.int32) if leaf.dtype == np.uint8 else leaf

@@ -1,0 +1,142 @@
+"""Settings as data: config.toml, and the record of an agent's env."""
+
+import ast
+import importlib.metadata
+import platform
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import tomli_w
+
+import canter
+from canter import user_code
+from canter.algorithms import Algorithm
+from canter.algorithms.registry import BUILT_IN
+from canter.errors import CanterError, refuse_unknown
+from canter.training.options import RunOptions
+
+if TYPE_CHECKING:
+    from canter.envs.making import EnvRecipe
+
+_NONE = "none"  # TOML has no null
+
+
+def is_data(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(is_data, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def unsaved(value: Any) -> dict[str, str]:
+    """What stands in a file for an object that is not data."""
+    return {"unsaved": user_code.name_of(value) or getattr(value, "__name__", type(value).__name__)}
+
+
+def is_unsaved(stored: Any) -> bool:
+    return isinstance(stored, dict) and set(stored) == {"unsaved"}
+
+
+def store_argument(value: Any) -> Any:
+    """An env's argument as TOML and JSON can hold it, in a form that keeps its exact type."""
+    if type(value) in (bool, int, float, str):
+        return value
+    if type(value).__module__ == "numpy" and value.dtype.kind in "biuf":
+        if value.ndim == 0:
+            return value.item()
+        return {"array": value.tolist(), "dtype": value.dtype.name}
+    if isinstance(value, Path):
+        return {"path": str(value)}
+    try:
+        is_literal = ast.literal_eval(repr(value)) == value
+    except (ValueError, SyntaxError):
+        is_literal = False
+    return {"python": repr(value)} if is_literal is True else unsaved(value)
+
+
+def restore_arguments(stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: _restore_argument(name, value) for name, value in stored.items()}
+
+
+def _restore_argument(name: str, stored: Any) -> Any:
+    keys = set(stored) if isinstance(stored, dict) else None
+    if is_unsaved(stored):
+        raise CanterError(
+            f"The env's argument {name} was an object ({stored['unsaved']}) that a file cannot "
+            "hold. Give it again in env_args (--env-arg)."
+        )
+    if keys == {"array", "dtype"}:
+        import numpy as np  # `--help` imports this module
+
+        return np.array(stored["array"], stored["dtype"])
+    if keys == {"path"}:
+        return Path(stored["path"])
+    return ast.literal_eval(stored["python"]) if keys == {"python"} else stored
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The env that an agent was trained on."""
+
+    name: str
+    is_registered: bool  # so building it runs none of the user's code
+    arguments: dict[str, Any]  # as `store_argument` gives them
+    max_episode_steps: int | None
+
+    @classmethod
+    def of(cls, recipe: "EnvRecipe") -> Self:
+        is_registered = isinstance(recipe.env, str) and ":" not in recipe.env
+        arguments = {name: store_argument(x) for name, x in recipe.arguments.items()}
+        return cls(recipe.name, is_registered, arguments, recipe.max_episode_steps)
+
+    def is_named_by(self, name: str) -> bool:
+        """Whether `name` means this env, though its file may have moved."""
+        return name != "<lambda>" and _short_name(name) == _short_name(self.name)
+
+
+def _short_name(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def algorithm_class(name: str) -> type[Algorithm]:
+    if not user_code.names_file(name):
+        refuse_unknown([name.lower()], BUILT_IN, "algorithm")
+        return BUILT_IN[name.lower()]
+    cls = user_code.find(name)
+    if not (isinstance(cls, type) and issubclass(cls, Algorithm)):
+        raise CanterError(f"{name} is not an algorithm. Name a subclass of canter.Algorithm.")
+    return cls
+
+
+def to_toml(algorithm: Algorithm, env: Any, options: RunOptions) -> str:
+    """Every setting as resolved, in a form that `read` takes."""
+    cls = type(algorithm)
+    values = {"algorithm": cls.__name__.lower() if cls in BUILT_IN.values() else cls, "env": env}
+    values |= options.as_dict() | algorithm.as_dict()
+    del values["out"], values["progress"], values["env_args"]  # the first two change no result
+    stored = {
+        name: _NONE if x is None else x if is_data(x) else user_code.name_of(x) or unsaved(x)
+        for name, x in values.items()
+    }
+    stored["env_args"] = {name: store_argument(x) for name, x in (options.env_args or {}).items()}
+    libraries = "jax", "optax", "equinox", "gymnasium", "numpy"
+    stored["versions"] = {"canter": canter.__version__, "python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in libraries
+    }
+    return tomli_w.dumps(stored)
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A config's values by the names of their settings."""
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CanterError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise CanterError(f"The config {path} is not TOML in UTF-8: {error}.") from None
+    stored.pop("versions", None)
+    return {
+        name.replace("-", "_"): None if isinstance(x, str) and x.lower() == _NONE else x
+        for name, x in stored.items()
+    }

@@ -1,0 +1,151 @@
+"""The training loop. Subclasses say when to learn and from which steps."""
+
+import abc
+import math
+import time
+from collections.abc import Callable, Sized
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.envs.collector import Collector, Episode
+from canter.envs.lanes import Lanes
+from canter.errors import DivergedError
+from canter.nn.adapters import Scales
+from canter.nn.model import ready_to_train, without_training
+from canter.replay.store import Store
+from canter.spaces import Array
+from canter.training.compiled import Call, fill
+from canter.training.policy import Decision, Moment, Policy, random_key
+from canter.training.statistics import Statistics
+
+_TAPE_STEPS = 256  # enough that storing a tape and adding it to the statistics cost little a step
+
+
+class Learner(abc.ABC):
+    """An iteration is: step every lane, store, update if it is due, and choose the next actions."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        lanes: Lanes,
+        seeds: np.random.SeedSequence,
+        on_episode: Callable[[Episode], None],
+    ) -> None:
+        self.policy = policy
+        self.lanes = lanes
+        self.updates = 0
+        self.learning_seconds = 0.0
+        env_seed, self._acting_stream, self._update_stream = (seeds.generate_state(3) >> 1).tolist()
+        self._rng = np.random.default_rng(seeds.spawn(1)[0])
+
+        self._acting = policy.call("explore", lanes.count)
+        self._extras: dict[str, Array] = self._acting.outputs.extras
+        self._noise: Array | None = None
+        self._tape_length = max(_TAPE_STEPS // lanes.count, 16)
+        self.collector = Collector(lanes, env_seed, on_episode, self._tape_length, self._extras)
+        self._stored = 0  # iterations on the tape that the store already has
+        self.statistics = Statistics(policy.algorithm, lanes.spaces, lanes.count)
+
+        self._state_example = jax.jit(ready_to_train)(policy.first_state)
+        self._state, structure = jax.tree.flatten(self._state_example)
+        positions = structure.unflatten(range(len(self._state)))
+        self._agent_positions = jax.tree.leaves(without_training(positions))
+        self._metrics: dict[str, float] = {}
+        self._updates_reported = 0
+
+        self.store, self._learning = self._prepare()
+        self._use(policy.first_scales)
+        self._choose()
+
+    @abc.abstractmethod
+    def _prepare(self) -> tuple[Store, Call]:
+        """The store, and the compiled update. Its inputs have `scales`."""
+
+    @abc.abstractmethod
+    def _iterate(self) -> None:
+        """Finish an iteration whose steps are on the tape, and begin the next."""
+
+    def advance(self, steps: int, episodes: float, interruptions: Sized) -> None:
+        """Go on until the totals reach `steps` or `episodes`, or there is an interruption."""
+        lanes, collector = self.lanes, self.collector
+        singly = episodes < math.inf
+        while lanes.steps < steps and collector.episodes < episodes and not interruptions:
+            if collector.step(1 if singly else steps - lanes.steps):
+                self._iterate()
+
+    def agent_weights(self) -> list[Array]:
+        """A copy of the leaves of the policy's `agent_state`."""
+        weights = [np.array(self._state[position]) for position in self._agent_positions]
+        if not all(np.isfinite(each).all() for each in weights):
+            raise self._diverged("a weight")
+        return weights
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        count, self._updates_reported = self.updates - self._updates_reported, self.updates
+        sums, self._metrics = self._metrics, {}
+        return {name if "/" in name else f"train/{name}": x / count for name, x in sums.items()}
+
+    def _use(self, scales: Scales) -> None:
+        self.scales = scales
+        fill(self._acting.inputs.scales, scales)
+        fill(self._learning.inputs.scales, scales)
+
+    def _store_tape(self) -> Array:
+        """Give the store the iterations that it lacks. Returns their ids [time, lane]."""
+        collector = self.collector
+        fresh, self._stored = slice(self._stored, collector.recorded), collector.recorded
+        return self.store.add(collector.tape.at(fresh))
+
+    def _clear_tape(self) -> None:
+        self.statistics.observe(self.collector.tape.at(slice(self.collector.recorded)))
+        self.collector.clear()
+        self._stored = 0
+
+    def _choose(self) -> None:
+        self._describe(self._acting.inputs)
+        state = self._state
+        self._acting.read([state[position] for position in self._agent_positions])
+        self._begin(self._acting.outputs)
+
+    def _describe(self, moment: Moment) -> None:
+        for column, leaf in zip(moment.observation, self.lanes.observation, strict=True):
+            column[...] = leaf
+        moment.key[0], moment.key[1] = self._acting_stream, self.collector.iterations
+        moment.step[...] = self.lanes.steps
+        if self._noise is not None:
+            moment.noise[...] = self._noise
+            for lane in self.collector.restarted:
+                moment.noise[lane] = 0
+
+    def _begin(self, decision: Decision) -> None:
+        if math.isnan(np.vdot(decision.action, decision.action)):
+            raise self._diverged("an action")
+        self._noise = decision.noise
+        self.collector.begin(decision.action, decision.extras)
+
+    def _update(self, count: int, started: float) -> None:
+        """Run the filled update call, which makes `count` gradient steps."""
+        inputs = self._learning.inputs
+        inputs.stream[...], inputs.updates[...] = self._update_stream, self.updates
+        self._state = self._learning.change(self._state)
+        self.updates += count
+        for name, total in self._learning.outputs["metrics"].items():
+            self._metrics[name] = total = self._metrics.get(name, 0.0) + float(total)
+            if not math.isfinite(total):
+                raise self._diverged(name)
+        self.learning_seconds += time.perf_counter() - started
+
+    def _diverged(self, what: str) -> DivergedError:
+        return DivergedError(
+            f"Training diverged at step {self.lanes.steps:,}: {what} is NaN or infinite. Lower lr, "
+            'set max_grad_norm, or use normalize=True and reward_scale="auto".'
+        )
+
+
+def update_key(inputs: Any, index: Any) -> jax.Array:
+    """The key of the `index`th gradient step in a call. No two updates of a run share one."""
+    return random_key(jnp.stack([inputs.stream, inputs.updates + index]))

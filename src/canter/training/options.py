@@ -1,0 +1,53 @@
+"""The keywords of a run."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from canter.algorithms import Algorithm, OffPolicy
+from canter.settings import Auto, Code, Count, Range, Settings, Whole
+
+Seed = Annotated[int, Range(0, 2**63 - 1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Settings):
+    """How to run an algorithm."""
+
+    steps: Count = 100_000
+    """Environment steps for the whole run, summed over all copies."""
+    seed: Seed = 0
+    """Fixes the whole run."""
+    out: str | os.PathLike[str] | None = None
+    """The run folder. The command line's default is a fresh runs/ENV-ALGORITHM-N."""
+    progress: bool = True
+    """Show progress on standard error."""
+    envs: Count | None = None
+    """Copies of the env. None: the algorithm's choice."""
+    env_args: dict[str, Any] | None = None
+    """Arguments for the env's constructor."""
+    max_episode_steps: Count | None = None
+    """Truncate episodes at this length."""
+    eval_every: Whole | Auto = "auto"
+    """Steps between evaluations; 0 for none. auto: a tenth of the run, and less often if short."""
+    eval_env: Code = None
+    """The env to evaluate on. None: one more copy of the training env."""
+    eval_episodes: Count = 10
+    """Greedy episodes in each evaluation."""
+    log_every: Count | Auto = "auto"
+    """Steps between rows of progress.csv. auto: 10 to 100 rows, at most 25,000 steps apart."""
+    info_keys: tuple[str, ...] = ()
+    """Keys of each episode's last info to log."""
+
+    def resolve(self, algorithm: Algorithm, can_evaluate: bool) -> Self:
+        """The options with their automatic intervals filled in."""
+        chosen: dict[str, Any] = {}
+        if self.eval_every == "auto":
+            # On-policy steps cost little more than evaluation's own.
+            least = 5_000 if isinstance(algorithm, OffPolicy) else 50_000
+            chosen["eval_every"] = max(self.steps // 10, least) if can_evaluate else 0
+        if self.log_every == "auto":
+            least = min(max(self.steps // 10, 1), 1_000)
+            chosen["log_every"] = min(max(self.steps // 100, least), 25_000)
+        return dataclasses.replace(self, **chosen)

@@ -1,0 +1,73 @@
+"""Progress on standard error: a live display on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+_SECONDS_BETWEEN_LINES = 5.0
+_SHOWN = {
+    "rollout/ep_rew_mean": "training return",
+    "rollout/success_rate": "success",
+    "eval/mean_reward": "evaluation",
+}
+
+
+class Progress:
+    def __init__(self, title: str, total: int, step: Callable[[], int]) -> None:
+        self._title = "".join(x if x.isprintable() else repr(x)[1:-1] for x in title)
+        self._total = total
+        self._step = step
+        self._scores: dict[str, float] = {}
+        self._started = self._last_line = time.perf_counter()
+        self._live = None
+        console = Console(stderr=True)
+        if sys.stderr.isatty() and console.is_interactive and not console.is_jupyter:
+            self._live = Live(
+                console=console,
+                get_renderable=self._render,
+                refresh_per_second=4,
+                redirect_stdout=sys.stdout.isatty(),  # a user's piped output stays in its pipe
+            )
+            self._live.start()
+        else:
+            print(f"Training {self._title} for {total:,} steps", file=sys.stderr, flush=True)
+
+    def show(self, row: dict[str, float]) -> None:
+        self._scores = self._scores | {text: row[key] for key, text in _SHOWN.items() if key in row}
+        now = time.perf_counter()
+        is_notable = "eval/mean_reward" in row or self._step() >= self._total
+        if self._live is None and (is_notable or now - self._last_line > _SECONDS_BETWEEN_LINES):
+            self._last_line = now
+            print(", ".join([self._pace(), *self._score_texts()]), file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def _pace(self) -> str:
+        step, seconds = self._step(), time.perf_counter() - self._started
+        text = f"{step:,} of {self._total:,} steps in {_clock(seconds)}"
+        if not step:
+            return text
+        left = f", {_clock(seconds * (self._total / step - 1))} left" if step < self._total else ""
+        return f"{text}, {step / seconds:,.0f} steps/s{left}"
+
+    def _score_texts(self) -> list[str]:
+        return [f"{text} {value:.5g}" for text, value in self._scores.items()]
+
+    def _render(self) -> RenderableType:
+        return Group(
+            Text(self._title, "bold"),
+            ProgressBar(self._total, self._step(), width=60),
+            Text(f"\n{self._pace()}\n{', '.join(self._score_texts())}"),
+        )
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")

@@ -1,0 +1,101 @@
+"""What a run reports: episodes and rows, to the folder and the display."""
+
+import collections
+import numbers
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+
+from canter.envs.collector import Episode
+from canter.errors import CanterError
+from canter.training.evaluation import Evaluation, success_rate
+from canter.training.folder import RunFolder
+from canter.training.learner import Learner
+from canter.training.progress import Progress
+
+
+class Recorder:
+    def __init__(self, info_keys: tuple[str, ...]) -> None:
+        self.folder: RunFolder | None = None
+        self.progress: Progress | None = None
+        self.training_seconds = 0.0
+        self.evaluating_seconds = 0.0
+        self._info_keys = info_keys
+        self._recent: collections.deque[Episode] = collections.deque(maxlen=100)
+        self._started = time.perf_counter()
+        self._logged: dict[str, float] = {}
+        self._logged_since_row = False
+        self._last_row: dict[str, float] = {"time/total_timesteps": 0}
+
+    def episode(self, episode: Episode) -> None:
+        values = [_plain(episode.info.get(key)) for key in self._info_keys]
+        kept = dict(zip(self._info_keys, values, strict=True)) | {"is_success": episode.success}
+        self._recent.append(episode._replace(info=kept))
+        if self.folder is not None:
+            self.folder.write_episode(episode.reward, episode.length, values)
+
+    def log(self, name: str, value: Any) -> None:
+        value = _plain(value)
+        if not isinstance(name, str) or not isinstance(value, numbers.Real):
+            raise CanterError(f"log takes a name and one number, not {name!r} and {value!r:.80}.")
+        if name in self._last_row and name not in self._logged:
+            raise CanterError(f"Canter logs {name} itself. Choose another name.")
+        self._logged[name] = float(value)
+        self._logged_since_row = True
+
+    def row(self, learner: Learner, evaluation: Evaluation | None) -> dict[str, float]:
+        step = learner.lanes.steps
+        row: dict[str, float] = {
+            "time/total_timesteps": step,
+            "time/episodes": learner.collector.episodes,
+            "time/fps": step / self.training_seconds,
+            "time/time_elapsed": time.perf_counter() - self._started,
+            "time/collect_seconds": self.training_seconds - learner.learning_seconds,
+            "time/learn_seconds": learner.learning_seconds,
+            "time/eval_seconds": self.evaluating_seconds,
+            "train/n_updates": learner.updates,
+        }
+        means = self._episode_means()
+        if evaluation is not None:
+            means["eval/mean_reward"] = evaluation.mean
+            means["eval/mean_ep_length"] = statistics.fmean(evaluation.lengths)
+            means["eval/success_rate"] = evaluation.success_rate
+        row |= {name: mean for name, mean in means.items() if mean is not None}
+        return self._write(row | learner.take_metrics(), replaces_last=False)
+
+    def finish(self, learner: Learner) -> None:
+        """Record whatever has happened since the last row."""
+        if learner.lanes.steps > self._last_row["time/total_timesteps"]:
+            self.row(learner, None)
+        elif self._logged_since_row and learner.lanes.steps:
+            self._write(self._last_row, replaces_last=True)
+
+    def _episode_means(self) -> dict[str, float | None]:
+        recent = list(self._recent)
+        series = {
+            "ep_rew_mean": [episode.reward for episode in recent],
+            "ep_len_mean": [episode.length for episode in recent],
+        }
+        for key in self._info_keys:
+            series[key] = [x.info[key] for x in recent if isinstance(x.info[key], int | float)]
+        means = {f"rollout/{name}": statistics.fmean(x) for name, x in series.items() if x}
+        return {**means, "rollout/success_rate": success_rate(recent)}
+
+    def _write(self, row: dict[str, float], replaces_last: bool) -> dict[str, float]:
+        self._last_row = row = row | self._logged
+        self._logged_since_row = False
+        if self.folder is not None:
+            self.folder.write_row(row, replaces_last=replaces_last)
+        if self.progress is not None and not replaces_last:
+            self.progress.show(row)
+        return {name: float(value) for name, value in row.items()}
+
+
+def _plain(value: Any) -> Any:
+    """NumPy and JAX values as Python's."""
+    if not hasattr(value, "__array__"):
+        return value
+    array = np.asarray(value)
+    return array.item() if array.size == 1 else array.tolist()

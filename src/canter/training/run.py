@@ -1,0 +1,233 @@
+"""A training run: its schedule of logs, evaluations and saves."""
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from canter.algorithms import Algorithm, Episodic, OffPolicy, Rollouts
+from canter.envs.making import Env
+from canter.envs.seeding import GlobalRandom
+from canter.errors import CanterError, DivergedError
+from canter.settings import Whole, checked
+from canter.training import config
+from canter.training.agent import Agent, Snapshot, padded
+from canter.training.evaluation import Evaluation, run_episodes
+from canter.training.folder import BEST, LATEST, RunFolder
+from canter.training.learner import Learner
+from canter.training.off_policy import OffPolicyLearner
+from canter.training.on_policy import EpisodeLearner, RolloutLearner
+from canter.training.options import RunOptions
+from canter.training.plan import plan
+from canter.training.policy import Policy
+from canter.training.progress import Progress
+from canter.training.recorder import Recorder
+from canter.training.signals import deferred_signals
+
+_SECONDS_BETWEEN_SAVES = 60.0
+_LEARNERS: dict[type[Algorithm], type[Learner]] = {
+    OffPolicy: OffPolicyLearner,
+    Rollouts: RolloutLearner,
+    Episodic: EpisodeLearner,
+}
+
+
+class Run:
+    """One training run, as a context manager. Its keywords are the fields of `RunOptions`.
+
+    `advance` trains for a while. Iterating trains to the end and yields each row of progress.csv.
+    How a run is split into advances never changes its result.
+    """
+
+    def __init__(self, algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> None:
+        options = RunOptions(steps=steps, **keywords)
+        seeds = np.random.SeedSequence(options.seed)
+        network_seed, global_seed, self._eval_seed = (seeds.generate_state(3) >> 1).tolist()
+        self._global_random = GlobalRandom(global_seed)
+        self._recorder = Recorder(options.info_keys)
+        with contextlib.ExitStack() as resources, self._global_random.active():
+            planned = plan(algorithm, env, options, resources)
+            self.algorithm, self.options = planned.algorithm, planned.options
+            self._lanes, self._eval_lanes = planned.lanes, planned.eval_lanes
+            self._origin = config.Origin.of(planned.recipe)
+            policy = Policy(self.algorithm, self._lanes.spaces, network_seed, options.steps)
+            learner = next(x for kind, x in _LEARNERS.items() if isinstance(self.algorithm, kind))
+            self._learner = learner(policy, self._lanes, seeds.spawn(1)[0], self._recorder.episode)
+            if self._eval_lanes is not None:  # so that nothing compiles once training has begun
+                policy.call("greedy", padded(self._eval_lanes.count))
+            if options.out is not None:
+                text = config.to_toml(self.algorithm, env, self.options)
+                path = Path(options.out).expanduser().absolute()
+                self._recorder.folder = RunFolder(path, text, self._lanes.name, options.info_keys)
+            self._resources = resources.pop_all()
+        self.evaluation: Evaluation | None = None
+        """The latest periodic evaluation."""
+        self._best = -math.inf
+        self._requested = 0
+        self._logged_at = 0
+        self._saved_at = time.monotonic()
+        self._is_closed = self._has_failed = False
+
+    @property
+    def step(self) -> int:
+        """Environment steps so far, summed over all copies."""
+        return self._lanes.steps
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps so far."""
+        return self._learner.updates
+
+    @property
+    def episodes(self) -> int:
+        """Training episodes finished so far."""
+        return self._learner.collector.episodes
+
+    @property
+    def agent(self) -> Agent:
+        """The agent as it is now. It does not change when training goes on."""
+        learner = self._learner
+        weights = learner.agent_weights()
+        return Agent(Snapshot(learner.policy, weights, learner.scales, self.step, self._origin))
+
+    def advance(self, n: int | None = None, *, episodes: int | None = None) -> None:
+        """Train for `n` more steps, or until `episodes` more have ended, within the run's steps."""
+        if (n is None) == (episodes is None):
+            raise CanterError("Give advance either a number of steps, or episodes=...")
+        if n is None:
+            rows = self._rows(
+                self.options.steps, self.episodes + checked("episodes", episodes, Whole)
+            )
+        else:
+            # What a vector env overshot by counts towards this request.
+            overshot = (
+                not self._lanes.steps_singly and self.step - self._requested < self._lanes.count
+            )
+            self._requested = (self._requested if overshot else self.step) + checked("n", n, Whole)
+            rows = self._rows(min(self._requested, self.options.steps))
+        for _ in rows:
+            pass
+
+    def __iter__(self) -> Iterator[dict[str, float]]:
+        return self._rows(self.options.steps)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a column to the logs. Later rows hold the value until it is logged again."""
+        self._recorder.log(name, value)
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every training env, and return the results."""
+        self._refuse_if_over()
+        with self._global_random.active():
+            return self._lanes.call(method, *args, **kwargs)
+
+    def close(self) -> None:
+        """Save the agent, finish the logs and close the envs that the run built."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        recorder = self._recorder
+        with deferred_signals(), self._resources as resources:
+            if recorder.progress is not None:
+                resources.callback(recorder.progress.close)
+            if recorder.folder is not None:
+                is_stillborn = self._has_failed and not self.step
+                resources.callback(recorder.folder.close, discard=is_stillborn)
+                if not is_stillborn:
+                    with contextlib.suppress(DivergedError):  # the last good agent stays
+                        self._save(self.agent)
+            recorder.finish(self._learner)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _rows(self, steps: int, episodes: float = math.inf) -> Iterator[dict[str, float]]:
+        self._refuse_if_over()
+        options, recorder = self.options, self._recorder
+        log_every, eval_every = int(options.log_every), int(options.eval_every)
+        if options.progress and recorder.progress is None:
+            title = f"{type(self.algorithm).__name__} on {self._lanes.name}"
+            recorder.progress = Progress(title, options.steps, lambda: self.step)
+        while self.step < steps and self.episodes < episodes:
+            self._refuse_if_over()
+            next_log = min(_next_multiple(self._logged_at, log_every), options.steps)
+            next_eval = min(
+                _next_multiple(self._logged_at, eval_every or options.steps), options.steps
+            )
+            self._train(min(steps, next_log, next_eval), episodes)
+            if self.step >= min(next_log, next_eval):
+                yield self._log_point(evaluates=self.step >= next_eval)
+
+    def _train(self, steps: int, episodes: float) -> None:
+        started = time.perf_counter()
+        with deferred_signals() as interruptions, self._global_random.active():
+            try:
+                self._learner.advance(steps, episodes, interruptions)
+            except BaseException:
+                self._has_failed = True  # an iteration was cut short
+                raise
+            finally:
+                self._recorder.training_seconds += time.perf_counter() - started
+
+    def _log_point(self, evaluates: bool) -> dict[str, float]:
+        self._logged_at = self.step
+        is_last = self.step >= self.options.steps
+        if evaluates or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self._save(self.agent)
+        evaluation = self._evaluate() if evaluates and self._eval_lanes is not None else None
+        row = self._recorder.row(self._learner, evaluation)
+        if is_last and self._recorder.progress is not None:
+            self._recorder.progress.close()
+        if is_last and not self.updates:
+            warnings.warn(
+                f"The run ended after {self.step:,} steps without one update, so the agent is "
+                "untrained. Give it more steps, or a shorter warmup, rollout or episode.",
+                stacklevel=2,
+            )
+        return row
+
+    def _evaluate(self) -> Evaluation:
+        assert self._eval_lanes is not None
+        started, agent = time.perf_counter(), self.agent
+        result = run_episodes(agent, self._eval_lanes, self.options.eval_episodes, self._eval_seed)
+        self._recorder.evaluating_seconds += time.perf_counter() - started
+        self.evaluation = result
+        if result.mean >= self._best:
+            self._best = result.mean
+            self._save(agent, BEST)
+        return result
+
+    def _save(self, agent: Agent, name: str = LATEST) -> None:
+        self._saved_at = time.monotonic()
+        if self._recorder.folder is not None:
+            agent.save(self._recorder.folder.path / name)
+
+    def _refuse_if_over(self) -> None:
+        if self._is_closed or self._has_failed:
+            cause = "is closed" if self._is_closed else "has failed"
+            raise CanterError(f"This run {cause}, so it cannot go on. Start a new Run.")
+
+
+def train(algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> Agent:
+    """Run a `Run` to its end and return the agent. If interrupted, it saves and then raises."""
+    with Run(algorithm, env, steps=steps, **keywords) as run:
+        run.advance(run.options.steps)
+        return run.agent
+
+
+def _next_multiple(step: int, interval: int) -> int:
+    return (step // interval + 1) * interval

@@ -1,0 +1,43 @@
+"""Stopping between iterations, where the learner's state is whole."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Hold SIGINT and SIGTERM in the yielded list, and deliver them when the block ends.
+
+    A second signal is delivered at once, so an env that hangs can still be stopped. SIGTERM raises
+    SystemExit rather than ending the process, which gives the run its chance to save.
+    """
+    held: list[int] = []
+    previous: dict[int, Any] = {}
+
+    def deliver(number: int, frame: FrameType | None) -> None:
+        held.clear()
+        if not callable(previous[number]):
+            raise SystemExit(128 + number)
+        previous[number](number, frame)
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        if held:
+            deliver(number, frame)
+        else:
+            held.append(number)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.SIGINT, signal.SIGTERM:
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous[number] = signal.signal(number, hold)
+    try:
+        yield held
+    finally:
+        for each, handler in previous.items():
+            signal.signal(each, handler)
+    if held:
+        deliver(held[0], None)

@@ -1,0 +1,46 @@
+"""Gymnasium spaces as JSON values."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.spaces import Array
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):  # as pairs, because the order of keys is the inputs' order
+        return {"Dict": [[key, space_to_json(member)] for key, member in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"Tuple": list(map(space_to_json, space.spaces))}
+    if isinstance(space, spaces.MultiBinary):
+        return {"MultiBinary": np.asarray(space.n).tolist()}
+    dtype = space.dtype.name
+    if isinstance(space, spaces.Box):
+        bounds = {"low": _compact(space.low), "high": _compact(space.high)}
+        return {"Box": bounds | {"shape": space.shape, "dtype": dtype}}
+    start = space.start.tolist()
+    if isinstance(space, spaces.Discrete):
+        return {"Discrete": {"n": int(space.n), "start": start, "dtype": dtype}}
+    return {"MultiDiscrete": {"nvec": space.nvec.tolist(), "start": start, "dtype": dtype}}
+
+
+def space_from_json(stored: dict[str, Any]) -> spaces.Space[Any]:
+    [(kind, parts)] = stored.items()
+    if kind == "Dict":
+        return spaces.Dict([(key, space_from_json(member)) for key, member in parts])
+    if kind == "Tuple":
+        return spaces.Tuple(map(space_from_json, parts))
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(parts)
+    if kind == "Box":
+        low, high = (np.full(parts["shape"], parts[x], parts["dtype"]) for x in ("low", "high"))
+        return spaces.Box(low, high, dtype=parts["dtype"])
+    space: spaces.Space[Any] = (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(
+        **parts
+    )
+    return space
+
+
+def _compact(bound: Array) -> Any:
+    return bound.flat[0].item() if len(np.unique(bound)) == 1 else bound.tolist()

@@ -1,0 +1,84 @@
+"""Running statistics of observations and returns, from which an agent's scales come."""
+
+import numpy as np
+
+from canter.algorithms import Algorithm
+from canter.nn.adapters import Scales, is_normalised
+from canter.spaces import Array, Spaces
+from canter.steps import Steps, running_sums
+
+_PEAK_OVER_TYPICAL = 10.0
+
+
+class Moments:
+    """Mean and variance by Chan's pairwise merge, in float64."""
+
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.mean = np.zeros(size)
+        self.variance = np.zeros(size)
+
+    def add(self, values: Array) -> None:
+        if not len(values):
+            return
+        values = values.reshape(len(values), -1).astype(np.float64)
+        self.count += len(values)
+        share = len(values) / self.count
+        mean = values.sum(0) / len(values)
+        values -= mean
+        shift = mean - self.mean
+        self.mean = self.mean + share * shift
+        spread = np.einsum("ij,ij->j", values, values) / self.count
+        self.variance = (1 - share) * (self.variance + share * shift**2) + spread
+
+
+class Statistics:
+    """Kept on the host and fed in blocks, so they add nothing to a step's compiled call."""
+
+    def __init__(self, algorithm: Algorithm, spaces: Spaces, lanes: int) -> None:
+        self._algorithm = algorithm
+        self.observations = {
+            index: Moments(leaf.size)
+            for index, leaf in enumerate(spaces.leaves)
+            if algorithm.normalize and is_normalised(leaf)
+        }
+        self.returns = Moments(1)
+        self._open_returns = np.zeros(lanes)  # discounted, from each episode's start
+        self._peak = 0.0
+
+    def observe(self, steps: Steps) -> None:
+        for index, moments in self.observations.items():
+            moments.add(steps.observation[index][steps.live])
+        if self._algorithm.reward_scale != "auto":
+            return
+        gamma = self._algorithm.gamma
+        rewards = steps.reward.copy()
+        rewards[0] += gamma * self._open_returns
+        decay = np.zeros_like(rewards)
+        decay[1:] = gamma * ~steps.ended[:-1]
+        returns = running_sums(rewards, decay)
+        self._open_returns = returns[-1] * ~steps.ended[-1]
+        self.returns.add(returns[steps.live])
+        self._peak = max(self._peak, abs(returns).max(), abs(steps.reward).max())
+
+    def scales(self) -> Scales:
+        means, gains = [], []
+        for moments in self.observations.values():
+            deviation = np.sqrt(moments.variance)
+            # Below this an entry is constant but for rounding, which must not be magnified.
+            varies = deviation > 1e-7 * abs(moments.mean) + 1e-12
+            means.append(moments.mean.astype(np.float32))
+            gains.append((1 / np.where(varies, deviation, 1)).astype(np.float32))
+        return Scales(means, gains, *(np.array(x, np.float32) for x in self._reward_scale()))
+
+    def _reward_scale(self) -> tuple[float, float]:
+        algorithm = self._algorithm
+        if algorithm.reward_scale != "auto":
+            return algorithm.reward_scale, np.inf
+        # The floor keeps a rare reward from being magnified without bound.
+        typical = np.sqrt(self.returns.variance + self.returns.mean**2).item()
+        size = max(typical, self._peak / _PEAK_OVER_TYPICAL)
+        scale = algorithm.return_size / size if size > 1e-30 else 1.0
+        # Only a reward newer than the statistics can be scaled far past the peak. Sums of rewards
+        # looking forward can exceed the returns seen here, which look back, so leave them room.
+        return scale, 10 * algorithm.return_size * _PEAK_OVER_TYPICAL

@@ -1,0 +1,55 @@
+"""Finding the object that `file.py:Name` names."""
+
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from canter.errors import CanterError, refuse_unknown
+
+_FOUND: dict[int, tuple[str, object]] = {}  # by id; holding the object keeps its id unique
+
+
+def names_file(name: object) -> bool:
+    """Whether `name` has the form `file.py:Name`, or is a Python file that lacks its `:Name`."""
+    return isinstance(name, str) and (".py:" in name or name.endswith(".py"))
+
+
+def find(name: str) -> Any:
+    """Run the file, once for each content that it has had, and return the named object."""
+    file, separator, attribute = name.rpartition(".py:")
+    if not separator:
+        raise CanterError(f"Say which class or function to take from the file: {name}:Name")
+    path = Path(f"{file}.py").expanduser().resolve()
+    if not path.is_file():
+        raise CanterError(f"There is no file {path}. Check the path in {name!r}.")
+    module = _run(path)
+    defined = [key for key in vars(module) if not key.startswith("__")]
+    refuse_unknown([attribute], defined, f"class or function in {path.name}")
+    found = getattr(module, attribute)
+    _FOUND[id(found)] = name, found
+    return found
+
+
+def name_of(value: object) -> str | None:
+    """The name by which `find` found `value`, if it did."""
+    return _FOUND.get(id(value), (None,))[0]
+
+
+def _run(path: Path) -> ModuleType:
+    source = path.read_bytes()
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # the file may import its neighbours
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
