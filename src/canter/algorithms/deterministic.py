@@ -58,7 +58,7 @@ class Deterministic(ActorCritic, OffPolicy):
         noise: jax.Array,
     ) -> nn.Choice:
         std = clock.linear(self.noise_std, self.noise_std * (1 - self.noise_decay))
-        fresh = std * jax.random.normal(key, noise.shape, noise.dtype)
+        fresh = std * nn.normal(key, noise.shape)
         if self.noise == "gaussian":
             return nn.Choice(self.greedy(state, view) + fresh)
         noise = (1 - self.ou_theta) * noise + fresh
@@ -89,7 +89,7 @@ class Deterministic(ActorCritic, OffPolicy):
         """Step the actor up the first critic, and move both targets."""
 
         def loss(actor: nn.Network) -> tuple[jax.Array, None]:
-            return -batch.mean(state.critic.net(batch.now, actor(batch.now))[0]), None
+            return -batch.mean(state.critic.net(batch.now, actor(batch.now), only=1)), None
 
         actor, _ = state.actor.minimize(loss, clock)
         return DeterministicState(actor.track(self.tau), state.critic.track(self.tau))

@@ -1,8 +1,9 @@
 """The settings of learning from a replay. The core reads them; the maths never does."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+from canter import nn
 from canter.algorithms.base import Algorithm, Job
 from canter.settings import Auto, Count, Whole
 
@@ -26,12 +27,16 @@ class OffPolicy(Algorithm):
     """Gradient steps in each round."""
     n_step: Count = 3
     """Rewards summed before bootstrapping."""
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    """Of the updates' products between hidden layers. auto: bfloat16 where it is faster."""
 
     return_size: ClassVar[float] = 10.0
 
     def automatic(self, job: Job) -> dict[str, Any]:
         fits = _REPLAY_BYTES // job.spaces.step_bytes
+        is_large = len(self.hidden) > 1 and min(self.batch_size, *self.hidden) >= 100
         return super().automatic(job) | {
+            "precision": "bfloat16" if is_large and nn.has_fast_bfloat16() else "float32",
             # An episode's final observation takes a row too, so a run fills at most twice `steps`.
             "buffer_size": min(2 * job.steps, 1_000_000, fits),
             "warmup": min(max(job.steps // 20, 100), 5_000, job.steps // 2),

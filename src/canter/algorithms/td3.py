@@ -38,7 +38,7 @@ class TD3(Deterministic):
     def update(
         self, state: DeterministicState, batch: nn.Batch, key: jax.Array, clock: nn.Clock
     ) -> nn.Update[DeterministicState]:
-        noise = self.smoothing_std * jax.random.normal(key, batch.action.shape, jnp.float32)
+        noise = self.smoothing_std * nn.normal(key, batch.action.shape)
         noise = jnp.clip(noise, -self.smoothing_clip, self.smoothing_clip)
         next_action = jnp.clip(state.actor.target(batch.next) + noise, -1, 1)
         next_value = state.critic.target(batch.next, next_action).min(0)

@@ -26,7 +26,9 @@ __all__ = [
     "View",
     "advantages",
     "epsilon_greedy",
+    "has_fast_bfloat16",
     "huber",
+    "normal",
     "rollout_targets",
     "take",
 ]
@@ -38,9 +40,11 @@ if TYPE_CHECKING:
         Gaussian,
         SquashedGaussian,
         epsilon_greedy,
+        normal,
         take,
     )
     from canter.nn.exchange import Batch, Choice, Clock, Update, View
+    from canter.nn.hardware import has_fast_bfloat16
     from canter.nn.heads import (
         ActionValues,
         Critics,
@@ -62,9 +66,11 @@ else:
                 "Gaussian",
                 "SquashedGaussian",
                 "epsilon_greedy",
+                "normal",
                 "take",
             ],
             "exchange": ["Batch", "Choice", "Clock", "Update", "View"],
+            "hardware": ["has_fast_bfloat16"],
             "heads": [
                 "ActionValues",
                 "Critics",

@@ -115,5 +115,6 @@ class Builder:
 
 
 def _model(network: Any, optimizer: Optimizer, target: bool) -> Model:
-    weights = Layout.weights_of(network)
+    arrays = jax.tree.leaves(eqx.filter(network, eqx.is_inexact_array))
+    weights = Layout.join([np.asarray(array, np.float32) for array in arrays], np.concatenate)
     return Model(weights, weights if target else None, None, None, Layout(network), optimizer)

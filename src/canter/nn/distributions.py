@@ -12,6 +12,14 @@ _EDGE = 1e-6  # keeps tanh's inverse and the log of its slope finite
 EXCLUDED = -1e30  # a logit or value that is never chosen; finite, so that 0 times it is 0
 
 
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal noise, drawn as a CPU draws it fastest."""
+    # A flat draw is vectorised, and the barriers stop XLA from redrawing it for each reader.
+    flat = jax.random.normal(jax.lax.optimization_barrier(key), (math.prod(shape),), jnp.float32)
+    noise: Array = jax.lax.optimization_barrier(flat).reshape(shape)
+    return noise
+
+
 def _noise_log_prob(noise: Array, log_std: Array) -> Array:
     return -0.5 * noise**2 - log_std - _HALF_LOG_TWO_PI
 
@@ -23,7 +31,7 @@ class Gaussian:
 
     def sample(self, key: Array) -> tuple[Array, Array]:
         """An action, differentiable in the parameters, and its log-probability."""
-        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        noise = normal(key, self.mean.shape)
         action = self.mean + jnp.exp(self.log_std) * noise
         return action, _noise_log_prob(noise, self.log_std).sum(-1)
 

@@ -94,7 +94,10 @@ class StateValue(eqx.Module):
 
 
 class Critics(eqx.Module):
-    """Q of a given action, from each of `count` independent networks: [count, ...]."""
+    """Q of a given action, from each of `count` independent networks: [count, ...].
+
+    With `only`, from that many of them; the rest are not computed.
+    """
 
     bodies: list[MLP]
     outputs: list[Linear]
@@ -104,10 +107,10 @@ class Critics(eqx.Module):
         self.bodies = [build.mlp(inputs, critic=True) for _ in range(count)]
         self.outputs = [build.linear(body.outputs, 1) for body in self.bodies]
 
-    def __call__(self, view: View, action: Array) -> Array:
+    def __call__(self, view: View, action: Array, only: int | None = None) -> Array:
         # Separate products: on a CPU, one batched product is up to three times slower.
         x = jnp.concatenate([view.values, action], -1)
-        pairs = zip(self.bodies, self.outputs, strict=True)
+        pairs = zip(self.bodies[:only], self.outputs, strict=False)
         return jnp.stack([output(body(x))[..., 0] for body, output in pairs])
 
 

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from canter.nn.exchange import View
+from canter.nn.products import product
 
 
 class Linear(eqx.Module):
     weight: Array  # [inputs, outputs]
     bias: Array
 
-    def __call__(self, x: Array) -> Array:
-        return x @ self.weight + self.bias
+    def __call__(self, x: Array, *, may_round: bool = False) -> Array:
+        return product(x, self.weight, may_round) + self.bias
 
 
 class LayerNorm(eqx.Module):
@@ -38,8 +39,9 @@ class MLP(eqx.Module):
     outputs: int = eqx.field(static=True)
 
     def __call__(self, x: Array) -> Array:
-        for layer, norm in zip(self.layers, self.norms, strict=True):
-            x = self.activation(layer(x) if norm is None else norm(layer(x)))
+        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
+            x = layer(x, may_round=depth > 0)  # observations keep all their digits
+            x = self.activation(x if norm is None else norm(x))
         return x
 
 
@@ -61,5 +63,5 @@ class Network(eqx.Module):
     encoder: Encoder
     head: Any
 
-    def __call__(self, view: View, *action: Array) -> Any:
-        return self.head(view.encode(self.encoder), *action)
+    def __call__(self, view: View, *action: Array, **options: Any) -> Any:
+        return self.head(view.encode(self.encoder), *action, **options)

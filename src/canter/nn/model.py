@@ -1,7 +1,6 @@
 """A network bundled with its optimiser and its target copy."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,43 +9,49 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from canter.nn.exchange import Clock
 from canter.nn.optimizers import Optimizer
 
+_LARGE = 10_000  # weights in an array
+
 
 class Layout:
-    """Where each of a network's weights lies in one flat vector.
+    """A network's weights as a few blocks: each large array by itself, and the rest in one vector.
 
-    With one vector, the optimiser and the target are a few long loops rather than several for each
-    layer, and a compiled call passes a few arrays rather than dozens.
+    The optimiser and the target then run a few long loops rather than several for each layer, and
+    a compiled call passes a few arrays rather than dozens. Copying a large array out of a shared
+    vector would cost more than that saves.
     """
 
     def __init__(self, network: Any) -> None:
         weights, self._rest = eqx.partition(network, eqx.is_inexact_array)
         named, self._structure = jax.tree.flatten_with_path(weights)
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
-        self.shapes: list[tuple[int, ...]] = [leaf.shape for _, leaf in named]
-        self._edges = list(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        self._shapes: list[tuple[int, ...]] = [leaf.shape for _, leaf in named]
 
-    def split(self, flat: Any) -> list[Any]:
-        spans = zip(itertools.pairwise(self._edges), self.shapes, strict=True)
-        return [flat[start:end].reshape(shape) for (start, end), shape in spans]
-
-    def network(self, weights: Sequence[Array]) -> Any:
-        return eqx.combine(jax.tree.unflatten(self._structure, weights), self._rest)
+    def split(self, blocks: Sequence[Any]) -> list[Any]:
+        """The network's own arrays."""
+        large, start, arrays = iter(blocks), 0, []
+        for shape in self._shapes:
+            size = math.prod(shape)
+            if size >= _LARGE:
+                arrays.append(next(large))
+            else:
+                arrays.append(blocks[-1][start : start + size].reshape(shape))
+                start += size
+        return arrays
 
     @staticmethod
-    def join(weights: Sequence[Array]) -> Array:
-        return jnp.concatenate([weight.ravel() for weight in weights])
+    def join(arrays: Sequence[Any], concatenate: Callable[..., Any] = jnp.concatenate) -> list[Any]:
+        """The inverse of `split`."""
+        small = [array.ravel() for array in arrays if array.size < _LARGE]
+        large = [array for array in arrays if array.size >= _LARGE]
+        return [*large, concatenate(small)] if small else large
 
-    @staticmethod
-    def weights_of(network: Any) -> Any:
-        """The flat vector of a newly built network, made on the host to save compiling it."""
-        leaves = jax.tree.leaves(eqx.filter(network, eqx.is_inexact_array))
-        return np.concatenate([np.asarray(leaf, np.float32).ravel() for leaf in leaves])
+    def network(self, arrays: Sequence[Array]) -> Any:
+        return eqx.combine(jax.tree.unflatten(self._structure, arrays), self._rest)
 
 
 @functools.partial(
@@ -58,8 +63,8 @@ class Layout:
 class Model:
     """Immutable: `minimize` and `track` return a new model."""
 
-    weights: Array
-    target_weights: Array | None
+    weights: list[Array]  # the layout's blocks
+    target_weights: list[Array] | None
     optimizer_state: Any
     loss: Array | None  # at the latest `minimize`
     layout: Layout
@@ -73,6 +78,7 @@ class Model:
     @functools.cached_property
     def target(self) -> Any:
         """The target copy of the network."""
+        assert self.target_weights is not None
         return self.layout.network(self.layout.split(self.target_weights))
 
     def minimize(
@@ -83,17 +89,16 @@ class Model:
         layout = self.layout
         differentiate = jax.value_and_grad(lambda x: loss(layout.network(x)), has_aux=True)
         (value, other), gradients = differentiate(layout.split(self.weights))
-        change, state = self.optimizer.step(
+        weights, state = self.optimizer.step(
             layout.join(gradients), self.optimizer_state, self.weights, layout, clock.progress
         )
-        return replace(
-            self, weights=self.weights + change, optimizer_state=state, loss=value
-        ), other
+        return replace(self, weights=weights, optimizer_state=state, loss=value), other
 
     def track(self, tau: float | Array) -> "Model":
         """Move the target a fraction `tau` of the way to the network."""
         assert self.target_weights is not None
-        return replace(self, target_weights=(1 - tau) * self.target_weights + tau * self.weights)
+        pairs = zip(self.target_weights, self.weights, strict=True)
+        return replace(self, target_weights=[(1 - tau) * old + tau * new for old, new in pairs])
 
 
 def is_model(node: Any) -> bool:

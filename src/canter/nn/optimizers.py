@@ -1,4 +1,4 @@
-"""Optimisers over a flat vector of weights."""
+"""Optimisers by name, or a user's own."""
 
 from __future__ import annotations
 
@@ -52,21 +52,30 @@ class Optimizer:
         else:
             self._rule = optax.chain(_RULES[rule](), optax.scale(-lr))
 
-    def init(self, weights: Array, layout: Layout) -> Any:
+    def init(self, weights: list[Array], layout: Layout) -> Any:
         return self._rule.init(layout.split(weights) if self._by_layer else weights)
 
     def step(
-        self, gradient: Array, state: Any, weights: Array, layout: Layout, progress: Array
-    ) -> tuple[Array, Any]:
-        """The change to add to the weights, and the new state."""
+        self,
+        gradients: list[Array],
+        state: Any,
+        weights: list[Array],
+        layout: Layout,
+        progress: Array,
+    ) -> tuple[list[Array], Any]:
+        """The new weights and state. Gradients and weights are the layout's blocks."""
         if self._max_grad_norm is not None:
-            norm = jnp.sqrt(gradient @ gradient)
-            gradient *= self._max_grad_norm / jnp.maximum(norm, self._max_grad_norm)
+            norm = jnp.sqrt(sum(jnp.vdot(block, block) for block in gradients))
+            shrink = self._max_grad_norm / jnp.maximum(norm, self._max_grad_norm)
+            gradients = [shrink * block for block in gradients]
         if self._coupled_decay:
-            gradient += self._coupled_decay * weights
+            gradients = optax.tree.add_scale(gradients, self._coupled_decay, weights)
         if self._by_layer:
-            changes, state = self._rule.update(layout.split(gradient), state, layout.split(weights))
-            change = layout.join(changes)
+            changes, state = self._rule.update(
+                layout.split(gradients), state, layout.split(weights)
+            )
+            changes = layout.join(changes)
         else:
-            change, state = self._rule.update(gradient, state, weights)
-        return change * (1 - self._lr_decay * progress) if self._lr_decay else change, state
+            changes, state = self._rule.update(gradients, state, weights)
+        rate = 1 - self._lr_decay * progress if self._lr_decay else 1
+        return [old + rate * change for old, change in zip(weights, changes, strict=True)], state

@@ -4,7 +4,6 @@ A call into JAX costs by its number of arrays, and a small network's step is mos
 """
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.nn.hardware import compiler_options
 from canter.spaces import Array
-
-
-def configure_jax() -> None:
-    """Canter waits for every result, so a hand-over to JAX's dispatch thread is pure delay."""
-    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 class Packer:
@@ -56,11 +50,17 @@ class Program:
     """`function(state, inputs)`, compiled once. `state` is passed as its list of leaves.
 
     With `changes_state`, the function returns (state, outputs) and reuses the state's memory.
-    Otherwise it returns the outputs alone.
+    Otherwise it returns the outputs alone. `work` is weights times the rows they are applied to.
     """
 
     def __init__(
-        self, function: Callable[..., Any], state: Any, inputs: Any, *, changes_state: bool = False
+        self,
+        function: Callable[..., Any],
+        state: Any,
+        inputs: Any,
+        work: int,
+        *,
+        changes_state: bool = False,
     ) -> None:
         leaves, structure = jax.tree.flatten(state)
         self.inputs = Packer(inputs)
@@ -73,8 +73,10 @@ class Program:
             return (structure.flatten_up_to(result[0]), words) if changes_state else words
 
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        jitted = jax.jit(packed, donate_argnums=0 if changes_state else ())
-        self.run = jitted.lower(shapes, *self.inputs.buffers()).compile()
+        lowered = jax.jit(packed, donate_argnums=0 if changes_state else ()).lower(
+            shapes, *self.inputs.buffers()
+        )
+        self.run = lowered.compile(compiler_options(work))
 
 
 class Call:

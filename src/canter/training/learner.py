@@ -17,7 +17,7 @@ from canter.nn.adapters import Scales
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.store import Store
 from canter.spaces import Array
-from canter.training.compiled import Call, fill
+from canter.training.compiled import Call, Program, fill
 from canter.training.policy import Decision, Moment, Policy, random_key
 from canter.training.statistics import Statistics
 
@@ -88,6 +88,10 @@ class Learner(abc.ABC):
         count, self._updates_reported = self.updates - self._updates_reported, self.updates
         sums, self._metrics = self._metrics, {}
         return {name if "/" in name else f"train/{name}": x / count for name, x in sums.items()}
+
+    def _compile(self, update: Callable[..., Any], inputs: Any, batch_size: int) -> Call:
+        work = batch_size * self.policy.size
+        return Call(Program(update, self._state_example, inputs, work, changes_state=True))
 
     def _use(self, scales: Scales) -> None:
         self.scales = scales

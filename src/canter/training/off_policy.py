@@ -10,9 +10,10 @@ import numpy as np
 from canter import nn
 from canter.algorithms import OffPolicy
 from canter.nn.adapters import Scales
+from canter.nn.products import rounding
 from canter.replay.sampling import uniform
 from canter.replay.store import Store, Transitions
-from canter.training.compiled import Call, Program
+from canter.training.compiled import Call
 from canter.training.learner import Learner, update_key
 from canter.training.policy import Moment
 
@@ -44,7 +45,7 @@ class OffPolicyLearner(Learner):
         transitions = self.policy.transitions(self._extras, self._most * algorithm.batch_size)
         scalar = np.zeros((), np.int32)
         inputs = _Inputs(self.policy.moment(lanes.count), transitions, scalar, scalar, scalar)
-        call = Call(Program(self._update_and_act, self._state_example, inputs, changes_state=True))
+        call = self._compile(self._update_and_act, inputs, algorithm.batch_size)
         self._columns = jax.tree.leaves(call.inputs.transitions)
         capacity = min(int(algorithm.buffer_size), 2 * (self.policy.budget + lanes.count))
         return Store(lanes.spaces, capacity, lanes.count, self._extras), call
@@ -100,7 +101,8 @@ class OffPolicyLearner(Learner):
             batch = self.policy.batch(inputs.scales, raw, jnp.ones(size, jnp.float32))
             done = inputs.updates + index
             clock = nn.Clock(step_of(done), self.policy.budget, done, step_of(done - 1))
-            result = algorithm.update(state, batch, update_key(inputs, index), clock)
+            with rounding(algorithm.precision == "bfloat16"):
+                result = algorithm.update(state, batch, update_key(inputs, index), clock)
             return result.state, {k: jnp.asarray(x, jnp.float32) for k, x in result.metrics.items()}
 
         def update_and_add(index: jax.Array, carried: Any) -> Any:

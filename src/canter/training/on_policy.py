@@ -14,7 +14,7 @@ from canter.nn.adapters import Scales
 from canter.replay.store import Store, Transitions
 from canter.spaces import Array
 from canter.steps import running_sums
-from canter.training.compiled import Call, Program, fill
+from canter.training.compiled import Call, fill
 from canter.training.learner import Learner, update_key
 
 
@@ -30,7 +30,7 @@ class _Inputs(NamedTuple):
 
 
 class OnPolicyLearner(Learner):
-    def _compile(self, time: int, lanes: int) -> Call:
+    def _compile_passes(self, time: int, lanes: int) -> Call:
         algorithm = self.policy.algorithm
         assert isinstance(algorithm, OnPolicy)
         self._on_policy = algorithm
@@ -44,7 +44,7 @@ class OnPolicyLearner(Learner):
         inputs = _Inputs(
             self.policy.first_scales, transitions, numbers, numbers, order, scalar, scalar, scalar
         )
-        return Call(Program(self._passes, self._state_example, inputs, changes_state=True))
+        return self._compile(self._passes, inputs, order.shape[1])
 
     def _frozen_scales(self) -> Scales:
         """Give the update the scales that the actions were chosen with. Returns the next ones."""
@@ -93,7 +93,7 @@ class RolloutLearner(OnPolicyLearner):
         self._blocks: list[tuple[Array, Array, Array]] = []  # ids, live, ended
         # If every step ended an episode, each would take two rows.
         store = Store(lanes.spaces, 2 * self._length * lanes.count, lanes.count, self._extras)
-        return store, self._compile(self._length, lanes.count)
+        return store, self._compile_passes(self._length, lanes.count)
 
     def _iterate(self) -> None:
         collector = self.collector
@@ -120,7 +120,7 @@ class EpisodeLearner(OnPolicyLearner):
         self._finished: list[Transitions] = []
         store = Store(lanes.spaces, 4 * self._tape_length * lanes.count, lanes.count, self._extras)
         self._starts = store.cursor.copy()  # [lane]: the id of each open episode's first step
-        return store, self._compile(algorithm.batch_size, 1)
+        return store, self._compile_passes(algorithm.batch_size, 1)
 
     def _iterate(self) -> None:
         collector = self.collector

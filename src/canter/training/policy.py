@@ -9,10 +9,11 @@ import numpy as np
 from canter import nn
 from canter.algorithms import Algorithm
 from canter.nn.adapters import ActionMap, Scales, view
+from canter.nn.hardware import configure_jax
 from canter.nn.model import without_training
 from canter.replay.store import Transitions
 from canter.spaces import Array, Leaf, Spaces
-from canter.training.compiled import Call, Program, configure_jax
+from canter.training.compiled import Call, Program
 from canter.training.statistics import Statistics
 
 
@@ -49,6 +50,7 @@ class Policy:
         self.budget = budget
         self.first_state = algorithm.init(nn.Builder(algorithm, spaces, seed))
         self.agent_state = without_training(self.first_state)
+        self.size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.agent_state))
         self.first_scales = Statistics(algorithm, spaces, 1).scales()
         self._actions = ActionMap(spaces.action)
         self._programs: dict[tuple[str, int], Program] = {}
@@ -56,8 +58,9 @@ class Policy:
     def call(self, function: str, lanes: int) -> Call:
         """One of the methods below that take a state and a moment, ready to run."""
         if (function, lanes) not in self._programs:
-            program = Program(getattr(self, function), self.agent_state, self.moment(lanes))
-            self._programs[function, lanes] = program
+            self._programs[function, lanes] = Program(
+                getattr(self, function), self.agent_state, self.moment(lanes), lanes * self.size
+            )
         return Call(self._programs[function, lanes])
 
     def moment(self, lanes: int) -> Moment:

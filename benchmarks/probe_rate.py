@@ -1,0 +1,100 @@
+"""One library's rate on one row of speed.py, after warm-up and compilation, with logging on."""
+
+import importlib
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+Advance = Callable[[int], object]
+Act = Callable[[Any], object]
+
+
+def canter_functions(job: dict[str, Any], folder: str) -> tuple[Advance, Act]:
+    import canter
+
+    algorithm = getattr(canter, job["algorithm"].upper())(**job["settings"])
+    run = canter.Run(
+        algorithm, job["env"], steps=1_000_000, envs=job["envs"], out=folder, eval_every=0
+    )
+    return run.advance, run.agent.act
+
+
+def peer_functions(job: dict[str, Any], folder: str) -> tuple[Advance, Act]:
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.logger import configure
+
+    library = importlib.import_module("sbx" if job["library"] == "sbx" else "stable_baselines3")
+    env = make_vec_env(job["env"], job["envs"], seed=0, monitor_dir=folder)
+    cls = getattr(library, job["algorithm"].upper())
+    model = cls("MlpPolicy", env, seed=0, **peer_settings(job, env.action_space))
+    model.set_logger(configure(folder, ["csv", "tensorboard"]))
+    return (
+        lambda steps: model.learn(steps, reset_num_timesteps=False),
+        lambda observation: model.predict(observation, deterministic=True),
+    )
+
+
+def peer_settings(job: dict[str, Any], actions: Any) -> dict[str, Any]:
+    from stable_baselines3.common import noise
+
+    ours = job["settings"]
+    names = {
+        "gamma": "gamma",
+        "lr": "learning_rate",
+        "batch_size": "batch_size",
+        "buffer_size": "buffer_size",
+        "warmup": "learning_starts",
+        "train_every": "train_freq",
+        "updates": "gradient_steps",
+        "tau": "tau",
+        "rollout": "n_steps",
+        "epochs": "n_epochs",
+        "gae_lambda": "gae_lambda",
+        "target_every": "target_update_interval",
+        "epsilon_start": "exploration_initial_eps",
+        "epsilon_end": "exploration_final_eps",
+    }
+    theirs = {name: ours[key] for key, name in names.items() if key in ours}
+    theirs["policy_kwargs"] = {"net_arch": ours["hidden"]}
+    if "noise" in ours:
+        is_ou = ours["noise"] == "ou"
+        kind = noise.OrnsteinUhlenbeckActionNoise if is_ou else noise.NormalActionNoise
+        theirs["action_noise"] = kind(
+            np.zeros(actions.shape), np.full(actions.shape, ours["noise_std"])
+        )
+    return theirs
+
+
+def rate(work: Callable[[], object], size: int, seconds: float) -> float:
+    started, done = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < seconds and done < 900_000:
+        work()
+        done += size
+    return done / elapsed
+
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        functions = canter_functions if job["library"] == "canter" else peer_functions
+        advance, act = functions(job, folder)
+        if job["measure"] == "act":
+            observation, _ = gymnasium.make(job["env"]).reset(seed=0)
+            act(observation)
+            print(rate(lambda: act(observation), 1, job["seconds"]))
+            return
+        rollout = job["settings"].get("rollout", 1) * job["envs"]
+        chunk = rollout * -(-250 // rollout)  # whole rollouts
+        advance(chunk)
+        rate(lambda: advance(chunk), chunk, 1.0)
+        print(rate(lambda: advance(chunk), chunk, job["seconds"]))
+
+
+if __name__ == "__main__":
+    main()

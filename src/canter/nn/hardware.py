@@ -1,0 +1,45 @@
+"""Every choice that depends on the machine, and every option given to JAX or its compiler."""
+
+import os
+from typing import Any
+
+import jax
+from numpy._core import _multiarray_umath
+
+_WORTH_THREADS = (
+    10_000_000  # weights times rows; below it, waking a thread costs more than it gives
+)
+
+
+def configure_jax() -> None:
+    """Canter waits for every result, so a hand-over to JAX's dispatch thread is pure delay.
+
+    JAX reads the option once, when it first computes anything.
+    """
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether JAX runs on a CPU with instructions for bfloat16 products."""
+    configure_jax()
+    features = getattr(_multiarray_umath, "__cpu_features__", {})
+    return jax.default_backend() == "cpu" and bool(features.get("AVX512BF16"))
+
+
+def compiler_options(work: int) -> dict[str, Any]:
+    """Options for one program, so that a user's other programs are left alone."""
+    if jax.default_backend() != "cpu":
+        return {}
+    skipped = "cse_barrier_expander"  # JAX 0.10 drops barriers before they can stop a fusion
+    options = {
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # updates weights in place
+        "xla_cpu_prefer_vector_width": 512,
+    }
+    if work >= _WORTH_THREADS:
+        return options | {"xla_disable_hlo_passes": skipped}
+    # This schedule is one chain, which the calling thread runs by itself.
+    return options | {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_disable_hlo_passes": f"{skipped},cpu-parallel-task-assigner",
+    }
