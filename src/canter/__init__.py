@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from canter import nn
 from canter.algorithms import Algorithm
 from canter.algorithms.a2c import A2C
 from canter.algorithms.ddpg import DDPG
@@ -32,6 +33,7 @@ __all__ = [
     "Run",
     "evaluate",
     "load",
+    "nn",
     "train",
 ]
 
@@ -39,8 +41,9 @@ if TYPE_CHECKING:
     from canter.replay.replay import Replay
     from canter.training.agent import Agent
     from canter.training.agent_file import load
-    from canter.training.evaluation import Evaluation, evaluate
+    from canter.training.evaluation import evaluate
     from canter.training.run import Run, train
+    from canter.training.scores import Evaluation
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -48,7 +51,8 @@ else:
             "replay.replay": ["Replay"],
             "training.agent": ["Agent"],
             "training.agent_file": ["load"],
-            "training.evaluation": ["Evaluation", "evaluate"],
+            "training.evaluation": ["evaluate"],
+            "training.scores": ["Evaluation"],
             "training.run": ["Run", "train"],
         },
     )

@@ -6,7 +6,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -53,7 +53,7 @@ NonNegative = Annotated[float, Range(0)]
 Fraction = Annotated[float, Range(0, 1)]
 Rate = Annotated[float, Range(0, 1, low_allowed=False)]
 Auto = Literal["auto"]
-Code = Any
+Code = Any | None
 """A user's own object, or the name of one. Whatever uses it checks it."""
 
 
@@ -86,10 +86,12 @@ class _MismatchError(Exception):
     pass
 
 
-@functools.cache
-def _annotations(cls: type[Settings]) -> dict[str, Any]:
+def _read_annotations(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+_annotations: Callable[[type], dict[str, Any]] = functools.cache(_read_annotations)
 
 
 def _convert(value: Any, annotation: Any) -> Any:

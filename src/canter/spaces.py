@@ -96,7 +96,7 @@ class Leaf:
                 f"{self.name} holds NaN or an infinite value: "
                 f"{np.array2string(value, threshold=20)}. Give finite numbers only."
             )
-        return value  # type: ignore[no-any-return]
+        return value
 
     def _as_array(self, value: Any, shape: tuple[int, ...]) -> Array:
         try:

@@ -65,7 +65,12 @@ class Algorithm(Settings, abc.ABC):
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
         """The textbook algorithm and settings, with none of Canter's additions."""
-        plain = {"normalize": False, "reward_scale": 1.0, "layer_norm": False, "lr_decay": 0.0}
+        plain: dict[str, Any] = {
+            "normalize": False,
+            "reward_scale": 1.0,
+            "layer_norm": False,
+            "lr_decay": 0.0,
+        }
         return cls(**plain | cls.paper_settings | overrides)
 
     @abc.abstractmethod
@@ -177,8 +182,11 @@ class Algorithm(Settings, abc.ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActorCritic(Algorithm):
-    """An algorithm whose actor and critic may each have their own optimiser."""
+class ActorCritic(Settings):
+    """Settings to mix into an algorithm whose actor and critic may each have their own optimiser.
+
+    It is no `Algorithm`: it would then put back the defaults that the other base has changed.
+    """
 
     actor_lr: Positive | None = None
     """The actor's learning rate, in place of lr."""

@@ -39,8 +39,7 @@ class PolicyGradient(ActorCritic, OnPolicy):
         )
 
     def greedy(self, state: PolicyState, view: nn.View) -> jax.Array:
-        action: jax.Array = state.actor.net(view).mode()
-        return action
+        return state.actor.net(view).mode()
 
     def act(
         self, state: PolicyState, view: nn.View, key: jax.Array, clock: nn.Clock, noise: jax.Array
@@ -52,8 +51,7 @@ class PolicyGradient(ActorCritic, OnPolicy):
         return super().value(state, view) if state.critic is None else state.critic.net(view)
 
     def log_prob(self, state: PolicyState, view: nn.View, action: jax.Array) -> jax.Array:
-        log_prob: jax.Array = state.actor.net(view).log_prob(action)
-        return log_prob
+        return state.actor.net(view).log_prob(action)
 
     def improve(
         self,

@@ -1,8 +1,6 @@
 """Flags from dataclasses, through tyro."""
 
 import ast
-import os
-import typing
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -22,7 +20,7 @@ def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) 
     """Exits with status 2 on a usage error, and with 0 after `--help`."""
     registry = ConstructorRegistry()
     registry.primitive_rule(_rule)
-    flags: Flags = tyro.cli(
+    return tyro.cli(
         kind,
         args=arguments,
         prog=usage,
@@ -30,7 +28,6 @@ def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) 
         config=(tyro.conf.OmitArgPrefixes,),
         **more,
     )
-    return flags
 
 
 def env_arguments(pairs: Sequence[str]) -> dict[str, Any]:
@@ -53,9 +50,7 @@ def _rule(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
     if info.type is type(None):
         return _spec("none", _none, type(None))
     if info.type is Any:
-        return _spec("NAME", lambda text: None if text.lower() == "none" else text, object)
-    if typing.get_origin(info.type) is os.PathLike:
-        return _spec("PATH", str, os.PathLike)
+        return _spec("NAME", str, object)
     return None
 
 

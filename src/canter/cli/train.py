@@ -35,6 +35,7 @@ or file.py:ClassOrFunction. Both may come from --config instead.
 
 @dataclass(frozen=True, kw_only=True)
 class _RunFlags(RunOptions):
+    out: str | None = None
     env_args: tyro.conf.Suppress[dict[str, Any] | None] = None
     env_arg: flags.EnvArguments = ()
     """An argument for the env's constructor."""
@@ -46,21 +47,27 @@ class _RunFlags(RunOptions):
 
 def main(arguments: Sequence[str]) -> None:
     algorithm, env, options = _read(arguments)
-    out = Path(options["out"] or _fresh_folder(algorithm, env))
-    try:
-        with canter.Run(algorithm, env, **options | {"out": out}) as run:
-            run.advance(run.options.steps)
-    except BaseException:
+    with contextlib.ExitStack() as afterwards:
         if options["out"] is None:
-            with contextlib.suppress(OSError):  # only if nothing was written
-                out.rmdir()
-                out.parent.rmdir()
-        raise
-    finally:
-        if "run" in locals() and (out / LATEST).exists():
-            print(f"Saved in {out}", file=sys.stderr)
+            options["out"] = fresh = _fresh_folder(algorithm, env)
+            afterwards.callback(_remove_if_empty, fresh)
+        run = canter.Run(algorithm, env, **options)
+        afterwards.callback(_say_if_saved, Path(options["out"]))
+        with run:
+            run.advance(run.options.steps)
     if run.evaluation is not None:
         print(run.evaluation)
+
+
+def _say_if_saved(folder: Path) -> None:
+    if (folder.expanduser() / LATEST).exists():
+        print(f"Saved in {folder}", file=sys.stderr)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()
 
 
 def _read(arguments: Sequence[str]) -> tuple[Algorithm, str, dict[str, Any]]:
@@ -95,7 +102,9 @@ def _read(arguments: Sequence[str]) -> tuple[Algorithm, str, dict[str, Any]]:
     stored_arguments = checked("env_args", stored.pop("env_args", {}), dict[str, Any])
     env_arguments = flags.env_arguments(given.pop("env_arg", ()))
     kept = {name: x for name, x in stored_arguments.items() if name not in env_arguments}
-    values = stored | given | {"env_args": config.restore_arguments(kept) | env_arguments}
+    values: dict[str, Any] = (
+        stored | given | {"env_args": config.restore_arguments(kept) | env_arguments}
+    )
     for name, value in values.items():
         if config.is_unsaved(value):
             raise CanterError(
@@ -115,12 +124,12 @@ def _given(
     """The values of the flags that were typed."""
     # A subclass that skips the checks, since these values are not the whole.
     unchecked = type(cls.__name__, (cls,), {"__post_init__": lambda self: None})
-    fields = [("run", _RunFlags), ("settings", unchecked)]
+    fields = [("run", _RunFlags), ("algorithm", unchecked)]
     kind = dataclasses.make_dataclass("Train", fields, frozen=True)
     default = kind(_RunFlags(), unchecked(**defaults))
     parsed: Any = flags.parse(kind, arguments, usage, default=default, description=cls.__doc__)
     words = {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word[:2] == "--"}
-    values = parsed.run.as_dict() | parsed.settings.as_dict()
+    values = parsed.run.as_dict() | parsed.algorithm.as_dict()
     return {name: x for name, x in values.items() if name in words or f"no_{name}" in words}
 
 

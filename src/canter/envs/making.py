@@ -143,13 +143,11 @@ class EnvRecipe:
     def _make_registered(self) -> Any:
         if ":" in self.name and "" not in sys.path and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))  # as `python -m canter` finds a module there
-        limit = (
-            {} if self.max_episode_steps is None else {"max_episode_steps": self.max_episode_steps}
-        )
+        arguments: dict[str, Any] = {"disable_env_checker": True} | self.arguments
+        if self.max_episode_steps is not None:
+            arguments["max_episode_steps"] = self.max_episode_steps
         with self._explaining():
-            env = gymnasium.make(
-                self.name, **{"disable_env_checker": True} | self.arguments | limit
-            )
+            env = gymnasium.make(self.name, **arguments)
         # Gymnasium's wrappers unpack `step` before we could explain an old env's four values.
         wrapper: Any = env
         while isinstance(getattr(wrapper, "env", None), gymnasium.Wrapper):

@@ -16,8 +16,7 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal noise, drawn as a CPU draws it fastest."""
     # A flat draw is vectorised, and the barriers stop XLA from redrawing it for each reader.
     flat = jax.random.normal(jax.lax.optimization_barrier(key), (math.prod(shape),), jnp.float32)
-    noise: Array = jax.lax.optimization_barrier(flat).reshape(shape)
-    return noise
+    return jax.lax.optimization_barrier(flat).reshape(shape)
 
 
 def _noise_log_prob(noise: Array, log_std: Array) -> Array:

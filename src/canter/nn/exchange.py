@@ -81,8 +81,7 @@ class Clock:
         """`change(state)` in one of each `updates` updates, the first included; else `state`."""
         if updates == 1:
             return change(state)
-        changed: State = jax.lax.cond(self.updates % updates == 0, change, lambda x: x, state)
-        return changed
+        return jax.lax.cond(self.updates % updates == 0, change, lambda x: x, state)
 
 
 class Choice(NamedTuple):

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import jax
-from numpy._core import _multiarray_umath
+import numpy._core._multiarray_umath as numpy_internals  # type: ignore[import-not-found]
 
 _WORTH_THREADS = (
     10_000_000  # weights times rows; below it, waking a thread costs more than it gives
@@ -23,7 +23,7 @@ def configure_jax() -> None:
 def has_fast_bfloat16() -> bool:
     """Whether JAX runs on a CPU with instructions for bfloat16 products."""
     configure_jax()
-    features = getattr(_multiarray_umath, "__cpu_features__", {})
+    features = getattr(numpy_internals, "__cpu_features__", {})
     return jax.default_backend() == "cpu" and bool(features.get("AVX512BF16"))
 
 

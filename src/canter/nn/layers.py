@@ -53,7 +53,7 @@ class Encoder(eqx.Module):
     def __call__(self, x: Array) -> Array:
         if self.network is None:
             return x
-        features = jax.vmap(lambda one: self.network(one))(x.reshape(-1, x.shape[-1]))
+        features = jax.vmap(self.network)(x.reshape(-1, x.shape[-1]))
         return jnp.reshape(features, (*x.shape[:-1], -1))
 
 

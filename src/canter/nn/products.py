@@ -60,8 +60,7 @@ _product.defvjp(_forward, _backward)
 def _rounded(x: Array) -> Array:
     # By the bits, which takes a third of the time of `astype`.
     upper_half = (x.astype(jnp.float32).view(jnp.uint32) + 0x8000) >> 16
-    rounded: Array = jax.lax.optimization_barrier(upper_half.astype(jnp.uint16).view(jnp.bfloat16))
-    return rounded
+    return jax.lax.optimization_barrier(upper_half.astype(jnp.uint16).view(jnp.bfloat16))
 
 
 def _summed_in_float32(left: Array, right: Array) -> Array:

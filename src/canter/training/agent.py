@@ -54,13 +54,11 @@ class Agent:
 
     @property
     def observation_space(self) -> gymnasium.Space[Any]:
-        space: gymnasium.Space[Any] = self._spaces.observation_space
-        return space
+        return self._spaces.observation_space
 
     @property
     def action_space(self) -> gymnasium.Space[Any]:
-        space: gymnasium.Space[Any] = self._spaces.action_space
-        return space
+        return self._spaces.action_space
 
     @property
     def step(self) -> int:

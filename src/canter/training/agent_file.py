@@ -80,6 +80,8 @@ def load(
     try:
         cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm
         return _rebuild(description, arrays, cls, code)
+    except KeyError as error:
+        raise CanterError(f"{file} is damaged: it lacks {error}. Use another copy.") from error
     except CanterError as error:
         raise CanterError(f"{file}: {error}") from error
 
@@ -126,7 +128,7 @@ def _named(state: Any, scales: Any) -> list[dict[str, Array]]:
 
 
 def _arrays(snapshot: Snapshot) -> dict[str, Array]:
-    state = jax.tree.structure(snapshot.policy.agent_state).unflatten(snapshot.weights)
+    state = jax.tree.unflatten(jax.tree.structure(snapshot.policy.agent_state), snapshot.weights)
     return {name: x for group in _named(state, snapshot.scales) for name, x in group.items()}
 
 
@@ -154,8 +156,7 @@ def _algorithm(description: dict[str, Any], cls: Any, code: dict[str, Any]) -> A
             settings[name] = code[name]
     if code.get("encoder") is not None and settings["encoder"] is None:
         raise CanterError("it was trained without an encoder. Leave the encoder out.")
-    algorithm: Algorithm = (cls or BUILT_IN[stored])(**settings)
-    return algorithm
+    return (cls or BUILT_IN[stored])(**settings)
 
 
 def _rebuild(
@@ -180,6 +181,6 @@ def _rebuild(
         np.concatenate([arrays[name].ravel() for name in group]).reshape(np.shape(example))
         for group, example in zip(groups, examples, strict=True)
     ]
-    state, scales = structure.unflatten(leaves)
+    state, scales = jax.tree.unflatten(structure, leaves)
     origin = config.Origin(**description["env"])
     return Agent(Snapshot(policy, jax.tree.leaves(state), scales, description["step"], origin))

@@ -35,9 +35,12 @@ class Packer:
 
     def unpack(self, buffers: Sequence[Any]) -> Any:
         """The tree: views of NumPy buffers, or slices of traced ones."""
-        return self._structure.unflatten(
-            buffers[which][span].view(dtype).reshape(shape)
-            for (which, span), (dtype, shape) in zip(self._spans, self._forms, strict=True)
+        return jax.tree.unflatten(
+            self._structure,
+            [
+                buffers[which][span].view(dtype).reshape(shape)
+                for (which, span), (dtype, shape) in zip(self._spans, self._forms, strict=True)
+            ],
         )
 
     def pack(self, tree: Any) -> jax.Array:
@@ -66,11 +69,11 @@ class Program:
         self.inputs = Packer(inputs)
 
         def packed(leaves: list[jax.Array], *buffers: jax.Array) -> Any:
-            result = function(structure.unflatten(leaves), self.inputs.unpack(buffers))
+            result = function(jax.tree.unflatten(structure, leaves), self.inputs.unpack(buffers))
             outputs = result[1] if changes_state else result
             self.outputs = Packer(jax.tree.map(_without_bytes, outputs))
             words = self.outputs.pack(outputs)
-            return (structure.flatten_up_to(result[0]), words) if changes_state else words
+            return (jax.tree.leaves(result[0]), words) if changes_state else words
 
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
         lowered = jax.jit(packed, donate_argnums=0 if changes_state else ()).lower(

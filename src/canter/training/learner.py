@@ -51,7 +51,7 @@ class Learner(abc.ABC):
 
         self._state_example = jax.jit(ready_to_train)(policy.first_state)
         self._state, structure = jax.tree.flatten(self._state_example)
-        positions = structure.unflatten(range(len(self._state)))
+        positions = jax.tree.unflatten(structure, range(len(self._state)))
         self._agent_positions = jax.tree.leaves(without_training(positions))
         self._metrics: dict[str, float] = {}
         self._updates_reported = 0
@@ -137,10 +137,11 @@ class Learner(abc.ABC):
         inputs.stream[...], inputs.updates[...] = self._update_stream, self.updates
         self._state = self._learning.change(self._state)
         self.updates += count
-        for name, total in self._learning.outputs["metrics"].items():
-            self._metrics[name] = total = self._metrics.get(name, 0.0) + float(total)
+        for name, value in self._learning.outputs["metrics"].items():
+            total = float(value)
             if not math.isfinite(total):
                 raise self._diverged(name)
+            self._metrics[name] = self._metrics.get(name, 0.0) + total
         self.learning_seconds += time.perf_counter() - started
 
     def _diverged(self, what: str) -> DivergedError:

@@ -1,19 +1,23 @@
 """What a run reports: episodes and rows, to the folder and the display."""
 
+from __future__ import annotations
+
 import collections
 import numbers
 import statistics
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from canter.envs.collector import Episode
 from canter.errors import CanterError
-from canter.training.evaluation import Evaluation, success_rate
 from canter.training.folder import RunFolder
-from canter.training.learner import Learner
 from canter.training.progress import Progress
+from canter.training.scores import Evaluation, success_rate
+
+if TYPE_CHECKING:
+    from canter.training.learner import Learner
 
 
 class Recorder:
@@ -74,7 +78,7 @@ class Recorder:
 
     def _episode_means(self) -> dict[str, float | None]:
         recent = list(self._recent)
-        series = {
+        series: dict[str, list[float]] = {
             "ep_rew_mean": [episode.reward for episode in recent],
             "ep_len_mean": [episode.length for episode in recent],
         }

@@ -1,5 +1,7 @@
 """A training run: its schedule of logs, evaluations and saves."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import time
@@ -11,31 +13,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from canter.algorithms import Algorithm, Episodic, OffPolicy, Rollouts
+from canter import training
+from canter.algorithms import Algorithm
 from canter.envs.making import Env
 from canter.envs.seeding import GlobalRandom
 from canter.errors import CanterError, DivergedError
 from canter.settings import Whole, checked
 from canter.training import config
-from canter.training.agent import Agent, Snapshot, padded
-from canter.training.evaluation import Evaluation, run_episodes
 from canter.training.folder import BEST, LATEST, RunFolder
-from canter.training.learner import Learner
-from canter.training.off_policy import OffPolicyLearner
-from canter.training.on_policy import EpisodeLearner, RolloutLearner
 from canter.training.options import RunOptions
 from canter.training.plan import plan
-from canter.training.policy import Policy
 from canter.training.progress import Progress
 from canter.training.recorder import Recorder
+from canter.training.scores import Evaluation
 from canter.training.signals import deferred_signals
 
 _SECONDS_BETWEEN_SAVES = 60.0
-_LEARNERS: dict[type[Algorithm], type[Learner]] = {
-    OffPolicy: OffPolicyLearner,
-    Rollouts: RolloutLearner,
-    Episodic: EpisodeLearner,
-}
 
 
 class Run:
@@ -47,8 +40,8 @@ class Run:
 
     def __init__(self, algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> None:
         options = RunOptions(steps=steps, **keywords)
-        seeds = np.random.SeedSequence(options.seed)
-        network_seed, global_seed, self._eval_seed = (seeds.generate_state(3) >> 1).tolist()
+        seeds, other_seeds = np.random.SeedSequence(options.seed).spawn(2)
+        global_seed, self._eval_seed = (other_seeds.generate_state(2) >> 1).tolist()
         self._global_random = GlobalRandom(global_seed)
         self._recorder = Recorder(options.info_keys)
         with contextlib.ExitStack() as resources, self._global_random.active():
@@ -56,11 +49,7 @@ class Run:
             self.algorithm, self.options = planned.algorithm, planned.options
             self._lanes, self._eval_lanes = planned.lanes, planned.eval_lanes
             self._origin = config.Origin.of(planned.recipe)
-            policy = Policy(self.algorithm, self._lanes.spaces, network_seed, options.steps)
-            learner = next(x for kind, x in _LEARNERS.items() if isinstance(self.algorithm, kind))
-            self._learner = learner(policy, self._lanes, seeds.spawn(1)[0], self._recorder.episode)
-            if self._eval_lanes is not None:  # so that nothing compiles once training has begun
-                policy.call("greedy", padded(self._eval_lanes.count))
+            self._learner = training.start_learner(planned, seeds, self._recorder.episode)
             if options.out is not None:
                 text = config.to_toml(self.algorithm, env, self.options)
                 path = Path(options.out).expanduser().absolute()
@@ -72,7 +61,8 @@ class Run:
         self._requested = 0
         self._logged_at = 0
         self._saved_at = time.monotonic()
-        self._is_closed = self._has_failed = False
+        self._is_closed = False
+        self._failure: BaseException | None = None
 
     @property
     def step(self) -> int:
@@ -90,11 +80,13 @@ class Run:
         return self._learner.collector.episodes
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> training.Agent:
         """The agent as it is now. It does not change when training goes on."""
         learner = self._learner
         weights = learner.agent_weights()
-        return Agent(Snapshot(learner.policy, weights, learner.scales, self.step, self._origin))
+        return training.Agent(
+            training.Snapshot(learner.policy, weights, learner.scales, self.step, self._origin)
+        )
 
     def advance(self, n: int | None = None, *, episodes: int | None = None) -> None:
         """Train for `n` more steps, or until `episodes` more have ended, within the run's steps."""
@@ -137,10 +129,11 @@ class Run:
             if recorder.progress is not None:
                 resources.callback(recorder.progress.close)
             if recorder.folder is not None:
-                is_stillborn = self._has_failed and not self.step
+                is_stillborn = self._failure is not None and not self.step
                 resources.callback(recorder.folder.close, discard=is_stillborn)
-                if not is_stillborn:
-                    with contextlib.suppress(DivergedError):  # the last good agent stays
+                # After divergence, the last good agent stays.
+                if not (is_stillborn or isinstance(self._failure, DivergedError)):
+                    with contextlib.suppress(DivergedError):
                         self._save(self.agent)
             recorder.finish(self._learner)
 
@@ -177,8 +170,8 @@ class Run:
         with deferred_signals() as interruptions, self._global_random.active():
             try:
                 self._learner.advance(steps, episodes, interruptions)
-            except BaseException:
-                self._has_failed = True  # an iteration was cut short
+            except BaseException as error:
+                self._failure = error  # an iteration was cut short
                 raise
             finally:
                 self._recorder.training_seconds += time.perf_counter() - started
@@ -203,7 +196,9 @@ class Run:
     def _evaluate(self) -> Evaluation:
         assert self._eval_lanes is not None
         started, agent = time.perf_counter(), self.agent
-        result = run_episodes(agent, self._eval_lanes, self.options.eval_episodes, self._eval_seed)
+        result = training.run_episodes(
+            agent, self._eval_lanes, self.options.eval_episodes, self._eval_seed
+        )
         self._recorder.evaluating_seconds += time.perf_counter() - started
         self.evaluation = result
         if result.mean >= self._best:
@@ -211,18 +206,18 @@ class Run:
             self._save(agent, BEST)
         return result
 
-    def _save(self, agent: Agent, name: str = LATEST) -> None:
+    def _save(self, agent: training.Agent, name: str = LATEST) -> None:
         self._saved_at = time.monotonic()
         if self._recorder.folder is not None:
             agent.save(self._recorder.folder.path / name)
 
     def _refuse_if_over(self) -> None:
-        if self._is_closed or self._has_failed:
+        if self._is_closed or self._failure is not None:
             cause = "is closed" if self._is_closed else "has failed"
             raise CanterError(f"This run {cause}, so it cannot go on. Start a new Run.")
 
 
-def train(algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> Agent:
+def train(algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> training.Agent:
     """Run a `Run` to its end and return the agent. If interrupted, it saves and then raises."""
     with Run(algorithm, env, steps=steps, **keywords) as run:
         run.advance(run.options.steps)

@@ -36,10 +36,7 @@ def space_from_json(stored: dict[str, Any]) -> spaces.Space[Any]:
     if kind == "Box":
         low, high = (np.full(parts["shape"], parts[x], parts["dtype"]) for x in ("low", "high"))
         return spaces.Box(low, high, dtype=parts["dtype"])
-    space: spaces.Space[Any] = (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(
-        **parts
-    )
-    return space
+    return (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(**parts)
 
 
 def _compact(bound: Array) -> Any:

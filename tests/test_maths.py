@@ -1,0 +1,306 @@
+"""Each formula against values worked by hand."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import UNIT, Counting, collect
+
+import canter
+from canter import nn
+from canter.algorithms import Job
+from canter.nn.adapters import Scales, view
+from canter.nn.model import Layout, is_model, ready_to_train
+from canter.nn.optimizers import Optimizer
+from canter.nn.products import product, rounding
+from canter.spaces import Spaces
+from canter.training.statistics import Moments, Statistics
+
+KEY = jax.random.key(0)
+START = nn.Clock(jnp.array(0), 100)
+
+
+def test_advantages():
+    errors, decay = jnp.array([1.0, 2, 4, 8]), jnp.array([0.5, 0, 0.5, 0.5])
+    assert nn.advantages(errors, decay).tolist() == [2, 2, 8, 8]
+
+
+def test_huber():
+    assert nn.huber(jnp.array([-3.0, 1, 2, 0]), 2).tolist() == [4, 0.5, 2, 0]
+
+
+def test_gaussian():
+    gaussian = nn.Gaussian(jnp.array([1.0, 0]), jnp.log(jnp.array([2.0, 1])))
+    assert gaussian.log_prob(jnp.array([3.0, 0])) == pytest.approx(-0.5 - math.log(4 * math.pi))
+    assert gaussian.entropy() == pytest.approx(1 + math.log(4 * math.pi))
+
+
+def test_a_squashed_density_has_the_slope_of_tanh_and_matches_its_samples():
+    squashed = nn.SquashedGaussian(nn.Gaussian(jnp.zeros((99, 1)), jnp.zeros(1)))
+    expected = -0.5 * math.log(2) ** 2 - 0.5 * math.log(2 * math.pi) - math.log(0.64)
+    assert squashed.log_prob(jnp.array([0.6]))[0] == pytest.approx(expected, abs=1e-5)
+    action, log_prob = squashed.sample(KEY)
+    assert np.allclose(log_prob, squashed.log_prob(action), atol=1e-3)
+    assert jnp.isfinite(squashed.log_prob(jnp.ones(1))).all()
+
+
+def test_a_categorical_honours_its_mask():
+    logits = jnp.log(jnp.broadcast_to(jnp.array([1.0, 9, 3]), (4000, 1, 3)))
+    masked = nn.Categorical(logits, jnp.array([True, False, True]))
+    assert masked.log_prob(jnp.array([2]))[0] == pytest.approx(math.log(0.75))
+    assert masked.entropy()[0] == pytest.approx(math.log(4) - 0.75 * math.log(3))
+    assert masked.mode()[0] == 2
+    assert np.bincount(masked.sample(KEY)[0][:, 0]) / 4000 == pytest.approx(
+        [0.25, 0, 0.75], abs=0.03
+    )
+
+
+def test_epsilon_greedy_explores_uniformly_among_allowed_actions():
+    layout = Spaces(UNIT, spaces.Discrete(3))
+    head = nn.ActionValues(nn.Builder(canter.DQN(hidden=()), layout, 0), 1, dueling=False)
+    values = head(nn.View(jnp.ones((8000, 1)), action_mask=jnp.array([True, False, True])))
+    shares = np.bincount(nn.epsilon_greedy(values, 0.4, KEY)[:, 0]) / 8000
+    assert (shares[1], shares[values[0].argmax()]) == pytest.approx((0, 0.8), abs=0.02)
+
+
+def test_a_view_picks_its_tasks_value():
+    values = jnp.array([3.0, 5])
+    assert nn.View(None).of_task(values) == 3
+    assert nn.View(None, task=jnp.array([1, 0])).of_task(values).tolist() == [5, 3]
+
+
+def test_padding_changes_no_mean():
+    batch = nn.Batch(*[None] * 5, weight=jnp.array([1.0, 1, 0]))
+    assert batch.mean(jnp.array([1.0, 3, 99])) == 2
+    assert batch.standardize(jnp.array([1.0, 3, 99]))[:2].tolist() == [-1, 1]
+
+
+def test_schedules():
+    clock = nn.Clock(jnp.array(400), 1000, previous_step=390)
+    assert (clock.linear(1, 0), clock.linear(1, 0.1, 0.2)) == pytest.approx((0.6, 0.1))
+    assert (clock.passed(100), clock.passed(130)) == (True, False)
+
+
+def test_the_learners_input():
+    space = spaces.Tuple(
+        [
+            spaces.Discrete(3, start=5),
+            spaces.Box(-9, 9, (2,)),
+            spaces.MultiDiscrete([2, 2], start=[0, 7]),
+            spaces.Box(0, 255, (1, 1), np.uint8),
+            spaces.MultiBinary(1),
+        ]
+    )
+    raw = map(jnp.array, [6, [3.0, 900], [1, 7], [[51]], [1]])
+    scales = Scales([jnp.array([1.0, 0])], [jnp.array([0.25, 1])], 1, 1)
+    values = view(Spaces(space, UNIT), scales, list(raw)).values
+    assert values == pytest.approx([0, 1, 0, 0.5, 10, 0, 1, 1, 0, 0.2, 1])
+
+
+@given(st.lists(st.lists(st.floats(-1e3, 1e3), max_size=9), min_size=1, max_size=6))
+def test_moments_agree_with_numpy(blocks):
+    moments, everything = Moments(1), [7.0]
+    for block in [[7.0], *blocks]:
+        moments.add(1e6 + np.array(block))
+    everything += [value for block in blocks for value in block]
+    assert moments.mean - 1e6 == pytest.approx(np.mean(everything), abs=1e-6)
+    assert moments.variance == pytest.approx(np.var(everything), rel=1e-6, abs=1e-6)
+
+
+def test_reward_statistics_see_returns_that_restart_with_each_episode():
+    tape, episodes, lanes = collect(Counting(length=3), 9)
+    statistics = Statistics(canter.PPO(gamma=0.5), lanes.spaces, 1)
+    for part in slice(2), slice(2, 3), slice(3, 9):
+        statistics.observe(tape.at(part))
+    seen = np.array([1, 1.5, 1.75])
+    assert statistics.returns.mean == pytest.approx(seen.mean())
+    assert statistics.returns.variance == pytest.approx(seen.var())
+    assert statistics.scales().reward == pytest.approx(np.mean(seen**2) ** -0.5)
+    assert [episode.reward for episode in episodes] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(("prize", "scale"), [(0, 1), (2, 5)])
+def test_a_rare_reward_is_not_magnified_without_bound(prize, scale):
+    tape, _, lanes = collect(Counting(length=1, rewards=[0] * 999 + [prize]), 1000)
+    statistics = Statistics(canter.PPO(), lanes.spaces, 1)
+    statistics.observe(tape)
+    assert statistics.scales().reward == scale
+
+
+@pytest.mark.parametrize(
+    ("rule", "settings", "expected"),
+    [
+        ("sgd", {}, [0.7, 2.4]),
+        ("sgd", {"max_grad_norm": 1}, [0.94, 2.08]),
+        ("sgd", {"max_grad_norm": 9}, [0.7, 2.4]),
+        ("sgd", {"weight_decay": 0.5}, [0.65, 2.3]),
+        ("sgd", {"lr_decay": 1}, [0.85, 2.2]),
+        ("adam", {}, [0.9, 2.1]),
+        ("adamw", {}, [0.899, 2.098]),
+        ("adamw", {"weight_decay": 0.5}, [0.85, 2.0]),
+        ("rmsprop", {}, [0, 3]),
+        ("adagrad", {}, [0.9, 2.1]),
+        (optax.sgd(1.0), {}, [-2, 6]),
+        (optax.sgd, {}, [0.7, 2.4]),
+    ],
+)
+def test_an_optimisers_first_step(rule, settings, expected):
+    optimizer, weights = Optimizer(rule, 0.1, **settings), [jnp.array([1.0, 2])]
+    layout, gradients = Layout(weights[0]), [jnp.array([3.0, -4])]
+    [new], _ = optimizer.step(gradients, optimizer.init(weights, layout), weights, layout, 0.5)
+    assert new == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_layout_splits_what_it_joined():
+    rng = np.random.default_rng(0)
+    arrays = [rng.random(shape) for shape in [(2, 3), (200, 100), (), (100, 100), (4,)]]
+    layout = Layout(arrays)
+    blocks = layout.join(arrays, np.concatenate)
+    assert len(blocks) == 3
+    assert all(map(np.array_equal, layout.split(blocks), arrays))
+
+
+@pytest.mark.parametrize(("rounds", "error"), [(False, 1e-5), (True, 0.01)])
+@pytest.mark.parametrize("outputs", [1, 9])
+def test_a_products_gradients_are_the_plain_ones(rounds, error, outputs):
+    x, weight = jax.random.normal(KEY, (3, 2, 5)), jax.random.normal(KEY, (5, outputs))
+    expected = jax.grad(lambda a, b: ((a @ b) ** 2).sum(), (0, 1))(x, weight)
+    with rounding(rounds):
+        found = jax.grad(lambda a, b: (product(a, b, True) ** 2).sum(), (0, 1))(x, weight)
+    for one, other in zip(found, expected, strict=True):
+        assert abs(one - other).max() < error * abs(other).max()
+
+
+def linear(algorithm, actions, **models):
+    """An algorithm without hidden layers, and a state whose weights are all given or zero."""
+    layout = Spaces(UNIT, actions)
+    algorithm = dataclasses.replace(algorithm, hidden=()).resolve(Job(layout, 100, 1))
+    state = algorithm.init(nn.Builder(algorithm, layout, 0))
+
+    def filled(name, model):
+        online, target = models.get(name, (0 * model.weights[0],) * 2)
+        target = model.target_weights and [jnp.array(target, jnp.float32)]
+        return dataclasses.replace(
+            model, weights=[jnp.array(online, jnp.float32)], target_weights=target
+        )
+
+    parts = {k: filled(k, x) for k, x in state._asdict().items() if is_model(x)}
+    return algorithm, ready_to_train(state._replace(**parts))
+
+
+def one_step(action, **extras):
+    """From observation 1 to observation 2, with reward 1 and discount 0.5."""
+    now, following = nn.View(jnp.ones((1, 1))), nn.View(jnp.full((1, 1), 2.0))
+    extras = {name: jnp.array([value]) for name, value in extras.items()}
+    one = jnp.ones(1)
+    return nn.Batch(now, jnp.array([[action]]), one, one / 2, following, one, extras=extras)
+
+
+@pytest.mark.parametrize(("double", "error"), [(False, 4), (True, 3)])
+def test_dqn(double, error):
+    # Weights, then biases. Q(1) = (1, 2); the target's Q(2) = (8, 6).
+    algorithm, state = linear(
+        canter.DQN.paper(double=double), spaces.Discrete(2), critic=([1, 2, 0, 0], [4, 3, 0, 0])
+    )
+    result = algorithm.update(state, one_step(0), KEY, START)
+    assert (result.errors[0], result.metrics["loss"]) == (error, error - 0.5)
+
+
+def test_the_dueling_head():
+    algorithm, state = linear(canter.DQN(), spaces.Discrete(2), critic=([1, 3, 0, 0, 10, 0],) * 2)
+    assert algorithm.q(state, one_step(0).now, None).tolist() == [[9, 11]]
+
+
+def test_ddpg():
+    # Q(s, a) = s + 2a; the target's Q = 3s + 10a, and its actor gives tanh(log 2) = 0.6.
+    algorithm, state = linear(
+        canter.DDPG.paper(optimizer="sgd", lr=0.1, actor_lr=0.5, tau=0.25),
+        UNIT,
+        critic=([1, 2, 0], [3, 10, 0]),
+        actor=([0, 0], [0, math.log(2)]),
+    )
+    result = algorithm.update(state, one_step(0.5), KEY, START)
+    assert result.errors[0] == pytest.approx(1 + 0.5 * 12 - 2)
+    assert result.state.critic.weights[0] == pytest.approx([2, 2.5, 1])
+    assert result.state.critic.target_weights[0] == pytest.approx([2.75, 8.125, 0.25])
+    assert result.state.actor.weights[0] == pytest.approx([1.25, 1.25])
+
+
+@pytest.mark.parametrize(("updates", "moves"), [(0, True), (1, False), (2, True)])
+def test_td3_takes_the_lower_target_clips_its_noise_and_delays_its_actor(updates, moves):
+    algorithm, state = linear(
+        canter.TD3.paper(smoothing_std=1e6, smoothing_clip=0.25),
+        UNIT,
+        critic=([0, 1, 0, 0, 1, 0], [3, 4, 0, 9, 0, 0]),
+    )
+    result = algorithm.update(state, one_step(0.0), KEY, nn.Clock(jnp.array(0), 100, updates))
+    assert abs(result.errors[0] - (1 + 0.5 * 6)) == pytest.approx(0.5 * 4 * 0.25)
+    assert bool(result.state.actor.weights[0].any()) == moves
+    assert (
+        bool((result.state.critic.target_weights[0] != state.critic.target_weights[0]).any())
+        == moves
+    )
+
+
+@pytest.mark.parametrize(("target_entropy", "direction"), [(5, 1), (-50, -1)])
+def test_sac_adds_entropy_to_the_lower_target_and_steers_its_temperature(target_entropy, direction):
+    algorithm, state = linear(
+        canter.SAC.paper(target_entropy=target_entropy, lr=0.01),
+        UNIT,
+        critic=([0] * 6, [3, 0, 0, 9, 0, 0]),
+        log_temperature=([math.log(2)], None),
+    )
+    result = algorithm.update(state, one_step(0.0), KEY, START)
+    expected = 1 + 0.5 * (6 + 2 * result.metrics["entropy"])
+    assert result.errors[0] == pytest.approx(expected)
+    assert result.state.log_temperature.net[0] == pytest.approx(math.log(2) + 0.01 * direction)
+
+
+@pytest.mark.parametrize("cls", [canter.SAC, canter.TD3])
+def test_an_updates_noise_comes_from_its_key(cls):
+    algorithm, state = linear(cls(), UNIT, critic=([1] * 6,) * 2)
+    errors = [
+        algorithm.update(state, one_step(0.0), jax.random.key(x), START).errors for x in (0, 1, 0)
+    ]
+    assert errors[0] == errors[2] != errors[1]
+
+
+def test_sacs_deviation_keeps_its_bounds():
+    _, state = linear(canter.SAC(log_std_bounds=(-3, 1)), UNIT, actor=([0, 0, 9, 0], None))
+    policy = state.actor.net(nn.View(jnp.array([[-1.0], [1]])))
+    assert policy.inner.log_std.tolist() == [[-3], [1]]
+
+
+@pytest.mark.parametrize(
+    ("before", "advantage", "loss", "moves"),
+    [
+        (0.25, 3.0, -3.6, False),
+        (0.25, -3.0, 6, True),
+        (1.0, 3.0, -1.5, True),
+        (1.0, -3.0, 2.4, False),
+    ],
+)
+def test_ppo_clips_only_what_would_reward_moving_further(before, advantage, loss, moves):
+    algorithm, state = linear(canter.PPO(normalize_advantage=False), spaces.Discrete(2))
+    extras = {"unclipped": [0], "log_prob": math.log(before), "advantage": advantage, "return": 4.0}
+    result = algorithm.update(state, one_step(0, **extras), KEY, START)
+    assert result.metrics["policy_gradient_loss"] == pytest.approx(loss)
+    assert result.metrics["value_loss"] == 16
+    assert bool(result.state.actor.weights[0].any()) == moves
+
+
+@pytest.mark.parametrize("cls", [canter.A2C, canter.REINFORCE])
+def test_the_policy_gradient_with_its_entropy_bonus(cls):
+    algorithm = cls.paper(entropy_bonus=0.5, optimizer="sgd", lr=0.1, max_grad_norm=None)
+    algorithm, state = linear(algorithm, spaces.Discrete(2))
+    extras = {"unclipped": [0], "log_prob": 0.0, "advantage": 3.0, "return": 4.0}
+    result = algorithm.update(state, one_step(0, **extras), KEY, START)
+    assert result.metrics["policy_gradient_loss"] == pytest.approx(2.5 * math.log(2))
+    assert result.state.actor.weights[0] == pytest.approx([0.15, -0.15, 0.15, -0.15])

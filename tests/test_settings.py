@@ -1,0 +1,161 @@
+"""Every setting has an effect, or is refused."""
+
+import dataclasses
+import functools
+
+import equinox as eqx
+import numpy as np
+import optax
+import pytest
+from toys import ALGORITHMS, env_for, quiet_run, tiny, trained, weights
+
+import canter
+
+
+def small_encoder(inputs, key):
+    return eqx.nn.MLP(inputs, 5, 4, 1, key=key)
+
+
+CHANGES = {
+    "gamma": 0.5,
+    "lr": 0.01,
+    "lr_decay": 0.5,
+    "optimizer": "adagrad",
+    "weight_decay": 0.1,
+    "max_grad_norm": 1e-6,
+    "hidden": (8, 4),
+    "activation": "elu",
+    "encoder": small_encoder,
+    "reward_scale": 3.0,
+    "actor_lr": 0.01,
+    "critic_lr": 0.01,
+    "actor_optimizer": "sgd",
+    "critic_optimizer": optax.lion(1e-3),
+    "batch_size": 5,
+    "buffer_size": 9,
+    "warmup": 20,
+    "train_every": 3,
+    "updates": 2,
+    "n_step": 2,
+    "precision": "bfloat16",
+    "tau": 0.5,
+    "temperature": 0.5,
+    "target_entropy": 3.0,
+    "log_std_bounds": (-3.0, -2.0),
+    "actor_every": 3,
+    "noise": "ou",
+    "noise_std": 0.5,
+    "noise_decay": 0.9,
+    "ou_theta": 0.9,
+    "smoothing_std": 0.5,
+    "smoothing_clip": 0.01,
+    "epsilon_start": 0.1,
+    "epsilon_end": 0.9,
+    "epsilon_fraction": 1.0,
+    "target_every": 5,
+    "huber_delta": 0.01,
+    "entropy_bonus": 0.5,
+    "initial_std": 0.1,
+    "rollout": 5,
+    "epochs": 3,
+    "gae_lambda": 0.5,
+    "clip": 1e-4,
+    "episodes": 2,
+}
+# What some settings need before they can matter.
+CONTEXT = {
+    (canter.DQN, "tau"): {"target_every": 10},
+    (canter.TD3, "ou_theta"): {"noise": "ou"},
+    (canter.DDPG, "ou_theta"): {"noise": "ou"},
+}
+
+
+@functools.cache
+def outcome(cls, **settings):
+    return weights(trained(tiny(cls, **settings), env_for(cls), 96, envs=1, max_episode_steps=6))
+
+
+@pytest.mark.parametrize(
+    ("cls", "name"), [(cls, field.name) for cls in ALGORITHMS for field in dataclasses.fields(cls)]
+)
+def test_a_setting_changes_the_trained_weights(cls, name):
+    default, context = getattr(cls(), name), CONTEXT.get((cls, name), {})
+    value = not default if isinstance(default, bool) else CHANGES[name]
+    assert not np.array_equal(outcome(cls, **context), outcome(cls, **context, **{name: value}))
+
+
+@pytest.mark.parametrize("cls", ALGORITHMS)
+def test_paper_settings_train_without_our_additions(cls):
+    with quiet_run(tiny(cls, paper=True), env_for(cls), max_episode_steps=6) as run:
+        run.advance(64)
+    algorithm, scales = run.algorithm, run.agent.snapshot.scales
+    assert run.updates > 0
+    assert run.options.envs == (1 if "rollout" not in algorithm.as_dict() else 8)
+    assert (scales.mean, scales.reward) == ([], 1)
+    assert (algorithm.layer_norm, algorithm.lr_decay, getattr(algorithm, "n_step", 1)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("cls", ALGORITHMS)
+def test_an_algorithm_keeps_the_defaults_of_its_bases(cls):
+    assert all(value == getattr(cls, name) for name, value in cls().as_dict().items())
+
+
+def test_a_short_run_gets_a_short_warm_up_and_a_small_replay():
+    with quiet_run(canter.DQN(hidden=(4,)), "CartPole-v1", 60) as run:
+        assert (run.algorithm.warmup, run.algorithm.buffer_size) == (30, 120)
+
+
+def test_values_take_the_settings_own_types():
+    algorithm = canter.SAC(hidden=[np.int64(8), 8.0], buffer_size=1e5, gamma=1, lr=np.float32(0.5))
+    assert repr((algorithm.hidden, algorithm.buffer_size, algorithm.gamma, algorithm.lr)) == (
+        "((8, 8), 100000, 1.0, 0.5)"
+    )
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        algorithm.lr = 1
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings", "message"),
+    [
+        (canter.SAC, {"gama": 0.9}, "Did you mean 'gamma'"),
+        (canter.PPO, {"n_step": 3}, "no setting of PPO named 'n_step'"),
+        (canter.SAC, {"gamma": 1.1}, "gamma must be a number from 0 up to 1, not 1.1"),
+        (canter.SAC, {"lr": float("nan")}, "lr must be a number above 0"),
+        (canter.SAC, {"lr": "0.1"}, "lr must be a number"),
+        (canter.SAC, {"batch_size": 0}, "batch_size must be a whole number"),
+        (canter.SAC, {"batch_size": 2.5}, "batch_size must be a whole number"),
+        (canter.SAC, {"batch_size": True}, "batch_size must be a whole number"),
+        (canter.SAC, {"hidden": 64}, "hidden must be a list"),
+        (canter.SAC, {"normalize": "no"}, "True or False"),
+        (canter.SAC, {"activation": "rellu"}, "'relu' or 'tanh'"),
+        (canter.SAC, {"optimizer": "adom"}, "Did you mean 'adam'"),
+        (canter.SAC, {"optimizer": 3}, "Optax"),
+        (canter.SAC, {"encoder": "cnn"}, r"\(inputs, key\)"),
+        (canter.SAC, {"log_std_bounds": (2, -2)}, "low bound"),
+        (canter.SAC, {"temperature": 0}, "learn_temperature=False"),
+        (canter.SAC, {"learn_temperature": False, "target_entropy": -2}, "no effect"),
+        (canter.DQN, {"optimizer": optax.adam(1e-3), "lr": 0.5}, "lr has no effect"),
+        (canter.TD3, {"actor_optimizer": optax.adam(1e-3), "actor_lr": 0.5}, "actor_lr has no"),
+        (canter.TD3, {"ou_theta": 0.5}, "no effect"),
+        (canter.REINFORCE, {"baseline": False, "critic_lr": 0.1}, "no effect"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_the_repair(cls, settings, message):
+    with pytest.raises(canter.CanterError, match=message):
+        cls(**settings)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "message"),
+    [
+        (canter.SAC(), "CartPole-v1", "SAC needs Box actions.*Use DQN or PPO"),
+        (canter.DQN(), "Pendulum-v1", "DQN needs Discrete actions.*Use SAC, TD3 or PPO"),
+        (canter.PPO(initial_std=0.1), "CartPole-v1", "initial_std has no effect"),
+        (canter.SAC, "Pendulum-v1", r"such as SAC\(\)"),
+        (canter.SAC(encoder=lambda inputs, key: np.tanh), "Pendulum-v1", "encoder"),
+        (canter.SAC(encoder=lambda x: x), "Pendulum-v1", r"\(inputs, key\) -> network"),
+    ],
+)
+def test_an_algorithm_that_cannot_do_the_job_is_refused(algorithm, env, message):
+    with pytest.raises(canter.CanterError, match=message):
+        quiet_run(algorithm, env)

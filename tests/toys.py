@@ -1,0 +1,118 @@
+"""Small envs and quick runs that the tests share."""
+
+import csv
+import dataclasses
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+import canter
+from canter.algorithms.registry import BUILT_IN
+from canter.envs.collector import Collector
+from canter.envs.making import EnvRecipe
+
+ROOT = Path(__file__).resolve().parent.parent
+ALGORITHMS = list(BUILT_IN.values())
+UNIT = spaces.Box(-1, 1, (1,))
+
+
+class Counting(gym.Env):
+    """Its observation is (env, episode, step), so any stored row can be audited."""
+
+    def __init__(self, length=3, name=0, rewards=None, ending="truncated", actions=None):
+        self.observation_space = spaces.Box(0, np.inf, (3,))
+        self.action_space = spaces.Discrete(2) if actions is None else actions
+        self.length, self.name, self.rewards, self.ending = length, name, rewards, ending
+        self.episode, self.time, self.total = -1, 0, 0
+        self.seeds, self.actions, self.is_closed = [], [], False
+
+    def observe(self):
+        return np.array([self.name, self.episode, self.time], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seeds.append(seed)
+        self.episode, self.time = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        reward = 1.0 if self.rewards is None else self.rewards[self.total % len(self.rewards)]
+        self.time, self.total = self.time + 1, self.total + 1
+        over = self.time == self.length
+        flags = over and self.ending != "truncated", over and self.ending != "terminated"
+        return self.observe(), reward, *flags, {}
+
+    def close(self):
+        self.is_closed = True
+
+
+class OneState(Counting):
+    def observe(self):
+        return np.zeros(3, np.float32)
+
+
+class Sampled(gym.Env):
+    """Random observations from any space. It checks each action that it gets."""
+
+    def __init__(self, observations=UNIT, actions=UNIT, pay=None, length=5):
+        self.observation_space, self.action_space = observations, actions
+        self.pay, self.length, self.actions = pay, length, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.seen = 0, self.observation_space.sample()
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert action.dtype == self.action_space.dtype
+        self.actions.append(action)
+        reward = self.pay(self.seen, action) if self.pay else self.np_random.normal()
+        self.time, self.seen = self.time + 1, self.observation_space.sample()
+        return self.seen, reward, self.time == self.length, False, {}
+
+
+def tiny(cls, paper=False, **settings):
+    """An algorithm that updates early and compiles quickly."""
+    small = {"hidden": (8, 8), "batch_size": 8, "warmup": 8, "rollout": 8, "epochs": 2}
+    names = {field.name for field in dataclasses.fields(cls)}
+    settings = {name: x for name, x in small.items() if name in names} | settings
+    return cls.paper(**settings) if paper else cls(**settings)
+
+
+def env_for(cls):
+    return "CartPole-v1" if cls.actions == "discrete" else "Pendulum-v1"
+
+
+def quiet_run(algorithm, env, steps=64, **keywords):
+    keywords = {"progress": False, "eval_every": 0} | keywords
+    return canter.Run(algorithm, env, steps=steps, **keywords)
+
+
+def trained(algorithm, env, steps=64, **keywords):
+    with quiet_run(algorithm, env, steps, **keywords) as run:
+        run.advance(steps)
+        return run.agent
+
+
+def weights(agent):
+    return np.concatenate([np.ravel(block) for block in agent.snapshot.weights])
+
+
+def collect(env, iterations, count=None):
+    """The tape of that many iterations under random actions, the episodes, and the lanes."""
+    lanes, episodes, rng = EnvRecipe(env).build(count), [], np.random.default_rng(0)
+    collector = Collector(lanes, 0, episodes.append, iterations)
+    for _ in range(iterations):
+        collector.begin(lanes.spaces.random_actions(rng, lanes.count))
+        collector.step(lanes.count)
+    return collector.tape, episodes, lanes
+
+
+def table(path):
+    lines = Path(path).read_text(encoding="utf-8").splitlines(keepends=True)
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
