@@ -33,7 +33,7 @@ def product(x: Array, weight: Array, may_round: bool) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _product(x: Array, weight: Array, rounds: bool) -> Array:
-    return _summed_in_float32(_rounded(x), _rounded(weight)) if rounds else x @ weight
+    return _contract(_rounded(x), _rounded(weight), 0) if rounds else x @ weight
 
 
 def _forward(x: Array, weight: Array, rounds: bool) -> tuple[Array, tuple[Array, Array]]:
@@ -46,7 +46,7 @@ def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[
         # Flattened, the transpose is really made; a product with one folded in is far slower.
         transposed = _rounded(x.T.ravel()).reshape(x.shape[::-1])
         slope = _rounded(slope)
-        return _summed_in_float32(slope, _rounded(weight).T), _summed_in_float32(transposed, slope)
+        return _contract(slope, _rounded(weight), 1), _contract(transposed, slope, 0)
     if weight.shape[1] < weight.shape[0]:
         # A wide, flat result is up to ten times as fast to compute as a tall, thin one.
         flat: Array = jax.lax.optimization_barrier(jnp.einsum("bo,bi->oi", slope, x))
@@ -63,5 +63,7 @@ def _rounded(x: Array) -> Array:
     return jax.lax.optimization_barrier(upper_half.astype(jnp.uint16).view(jnp.bfloat16))
 
 
-def _summed_in_float32(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, preferred_element_type=jnp.float32)
+def _contract(left: Array, right: Array, axis: int) -> Array:
+    """The rows of `left` against that axis of `right`, summed in float32."""
+    axes = ((1,), (axis,)), ((), ())
+    return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
