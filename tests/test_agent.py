@@ -12,10 +12,10 @@ import optax
 import pytest
 import safetensors.numpy
 from gymnasium import spaces
-from toys import ALGORITHMS, ROOT, Counting, Sampled, env_for, quiet_run, tiny, trained, weights
 
 import canter
 from canter import user_code
+from toys import ALGORITHMS, ROOT, Counting, Sampled, env_for, quiet_run, tiny, trained, weights
 
 SOURCE = Path(canter.__file__).parent
 SAMPLES = ROOT / "tests" / "stored"

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toys import UNIT, Counting, OneState, collect, quiet_run, table, tiny, trained
 
 import canter
 from canter import nn
 from canter.replay.store import Store
+from toys import UNIT, Counting, OneState, collect, quiet_run, table, tiny, trained
 
 RAW = {"gamma": 0.9, "reward_scale": 1.0, "lr": 0.02, "lr_decay": 1.0}
 

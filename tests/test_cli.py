@@ -11,11 +11,11 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from toys import ALGORITHMS, ROOT, Counting, table, tiny, trained, weights
 
 import canter
 from canter.cli.main import main
 from canter.training.options import RunOptions
+from toys import ALGORITHMS, ROOT, Counting, table, tiny, trained, weights
 
 SMALL = "--steps 60 --hidden 8 8 --batch-size 8 --eval-episodes 2 --max-episode-steps 10"
 OWN_CODE = """

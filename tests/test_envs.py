@@ -1,5 +1,6 @@
 """Envs as people write them."""
 
+import functools
 import random
 import sys
 import types
@@ -11,11 +12,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toys import UNIT, Counting, Sampled, collect, quiet_run, tiny, trained, weights
 
 import canter
+from canter import user_code
 from canter.nn.adapters import ActionMap
 from canter.spaces import Leaf
+from toys import UNIT, Counting, Sampled, collect, quiet_run, tiny, trained, weights
 
 
 class InPlace(gym.Env):
@@ -378,6 +380,8 @@ def test_an_env_can_be_a_file_or_a_module_with_arguments(monkeypatch):
     assert canter.evaluate(agent, "my_envs.py:make", episodes=1, env_args={"more": 1}).lengths == [
         5
     ]
+    shorter = functools.partial(user_code.find("my_envs.py:make"), more=-1)
+    assert canter.evaluate(agent, shorter, episodes=1).lengths == [3]
     del gym.registry["Mine-v0"]
     assert canter.evaluate(agent, "my_envs:Mine-v0", episodes=1).lengths == [4]
 
@@ -410,6 +414,7 @@ def test_envs_that_use_global_generators_are_seeded_without_touching_the_callers
         (Counting, {"eval_every": 5, "eval_env": "CartPole-v1"}, r"shape \(4,\), not .* \(3,\)"),
         (SyncVectorEnv([Counting] * 2), {"envs": 3}, "has 2"),
         (SyncVectorEnv([Counting] * 2), {"max_episode_steps": 3}, "TimeLimit"),
+        (SyncVectorEnv([lambda one=Counting(): one] * 2), {}, "same env object twice"),  # noqa: B008
         (Sampled(actions=spaces.Dict(a=UNIT)), {}, "action is a Dict.*Flatten"),
         (Sampled(spaces.Discrete(10**9)), {}, "1,000,000,000 inputs"),
     ],

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
-from toys import Counting, quiet_run, table, tiny, trained
 
 import canter
+from toys import Counting, quiet_run, table, tiny, trained
 
 
 def events(folder):

@@ -11,7 +11,6 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import UNIT, Counting, collect
 
 import canter
 from canter import nn
@@ -22,6 +21,7 @@ from canter.nn.optimizers import Optimizer
 from canter.nn.products import product, rounding
 from canter.spaces import Spaces
 from canter.training.statistics import Moments, Statistics
+from toys import UNIT, Counting, collect
 
 KEY = jax.random.key(0)
 START = nn.Clock(jnp.array(0), 100)

@@ -11,6 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import canter
+from canter import nn
+from canter.envs.lanes import Lanes
 from toys import (
     ALGORITHMS,
     UNIT,
@@ -23,10 +27,6 @@ from toys import (
     trained,
     weights,
 )
-
-import canter
-from canter import nn
-from canter.envs.lanes import Lanes
 
 
 @pytest.mark.parametrize("cls", ALGORITHMS)

@@ -7,9 +7,9 @@ import equinox as eqx
 import numpy as np
 import optax
 import pytest
-from toys import ALGORITHMS, env_for, quiet_run, tiny, trained, weights
 
 import canter
+from toys import ALGORITHMS, env_for, quiet_run, tiny, trained, weights
 
 
 def small_encoder(inputs, key):

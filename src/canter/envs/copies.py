@@ -22,6 +22,10 @@ class Copies(Lanes):
         self.envs = envs
         self._owned = owned
 
+    @property
+    def objects(self) -> list[Any]:
+        return [getattr(env, "unwrapped", env) for env in self.envs]
+
     def reset(self, seed: int) -> None:
         for lane, env in enumerate(self.envs):
             # Some envs draw their start from their own spaces.
@@ -44,8 +48,8 @@ class Copies(Lanes):
                 if type(reward) not in _PLAIN_NUMBERS or not abs(reward) < LARGEST_VALUE:
                     reward = read_rewards(reward, 1)[0]
             except Exception as error:
-                located = self.located(error, f"step {self.steps + 1}{self._which(lane)}")
-                raise located from located.__cause__
+                self.locate(error, f"step {self.steps + 1}{self._which(lane)}")
+                raise
             self.steps += 1
             row.reward[lane] = reward
             if terminated or truncated:
@@ -58,7 +62,9 @@ class Copies(Lanes):
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         try:
             methods = [
-                env.get_wrapper_attr(method) if hasattr(env, "unwrapped") else getattr(env, method)
+                env.get_wrapper_attr(method)
+                if hasattr(env, "get_wrapper_attr")
+                else getattr(env, method)
                 for env in self.envs
             ]
         except AttributeError:
@@ -76,8 +82,8 @@ class Copies(Lanes):
             for leaf, current in zip(self.spaces.leaves, self.observation, strict=True):
                 current[lane] = leaf.read(observation)
         except Exception as error:
-            located = self.located(error, f"in reset() at step {self.steps}{self._which(lane)}")
-            raise located from located.__cause__
+            self.locate(error, f"in reset() at step {self.steps}{self._which(lane)}")
+            raise
 
     def _which(self, lane: int) -> str:
         return f" (copy {lane})" if self.count > 1 else ""

@@ -33,6 +33,11 @@ class Lanes(abc.ABC):
         self.steps = 0  # summed over lanes; resets are not steps
         self.observation = spaces.zeros(count)  # what each lane acts on next
 
+    @property
+    @abc.abstractmethod
+    def objects(self) -> list[Any]:
+        """The envs inside any wrappers."""
+
     @abc.abstractmethod
     def reset(self, seed: int) -> None:
         """Start every lane; lane `i` gets `seed + i`."""
@@ -63,12 +68,11 @@ class Lanes(abc.ABC):
             f"{otherwise}."
         )
 
-    def located(self, error: Exception, where: str) -> Exception:
-        """The error to raise for `error`, which now says which env it came from and when."""
+    def locate(self, error: Exception, where: str) -> None:
+        """Say which env an error came from, and when. An env's own error keeps its type."""
         if isinstance(error, InvalidValueError):
-            return CanterError(f"{self.name}, {where}: {error}")
+            raise CanterError(f"{self.name}, {where}: {error}") from None
         error.add_note(f"Raised by {self.name}, {where}.")
-        return error
 
 
 def reset_observation(env: Any, **arguments: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from gymnasium.vector import VectorEnv
 
 from canter import user_code
 from canter.envs.copies import Copies
-from canter.envs.lanes import Lanes, step_result
+from canter.envs.lanes import Lanes
 from canter.envs.vector import Vector
+from canter.envs.wrappers import TimeLimit, check_first_step
 from canter.errors import CanterError
 from canter.spaces import Spaces
 
@@ -80,7 +81,7 @@ class EnvRecipe:
                 while owned and len(envs) < (count or preferred):
                     envs.append(make())
                 lanes = self._copies(envs, owned)
-            in_use = _innermost(lanes) + (_innermost(apart_from) if apart_from else [])
+            in_use = lanes.objects + (apart_from.objects if apart_from else [])
             if len(set(map(id, in_use))) < len(in_use):
                 on_failure.pop_all()  # it is the user's, or the training lanes', to close
                 raise CanterError(
@@ -117,7 +118,7 @@ class EnvRecipe:
         for difference in filter(None, map(spaces.difference, others)):
             raise CanterError(f"The copies of {self.name} differ: in one, {difference}.")
         if self.max_episode_steps is not None and not self._is_id:
-            envs = [_TimeLimit(env, self.max_episode_steps) for env in envs]
+            envs = [TimeLimit(env, self.max_episode_steps) for env in envs]
         return Copies(self.name, spaces, envs, owned=owned)
 
     @property
@@ -147,14 +148,7 @@ class EnvRecipe:
         if self.max_episode_steps is not None:
             arguments["max_episode_steps"] = self.max_episode_steps
         with self._explaining():
-            env = gymnasium.make(self.name, **arguments)
-        # Gymnasium's wrappers unpack `step` before we could explain an old env's four values.
-        wrapper: Any = env
-        while isinstance(getattr(wrapper, "env", None), gymnasium.Wrapper):
-            wrapper = wrapper.env
-        if wrapper is not env.unwrapped:
-            wrapper.env = _FirstStepChecked(wrapper)
-        return env
+            return check_first_step(gymnasium.make(self.name, **arguments))
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -179,42 +173,5 @@ class EnvRecipe:
             ) from error
 
 
-class _FirstStepChecked(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Stands between an env and its wrapper for one step, and then takes itself out."""
-
-    def __init__(self, outer: gymnasium.Wrapper[Any, Any, Any, Any]) -> None:
-        super().__init__(outer.env)
-        self._outer = outer
-
-    def step(self, action: Any) -> Any:
-        self._outer.env = self.env
-        return step_result(self.env.step(action))
-
-
-class _TimeLimit:
-    """Gymnasium's own takes only its subclasses, and hides an old env's four values."""
-
-    def __init__(self, env: Any, limit: int) -> None:
-        self._env, self._limit, self._elapsed = env, limit, 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def reset(self, **arguments: Any) -> Any:
-        self._elapsed = 0
-        return self._env.reset(**arguments)
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = step_result(self._env.step(action))
-        self._elapsed += 1
-        return observation, reward, terminated, truncated or self._elapsed >= self._limit, info
-
-
 def _is_env(value: Any) -> bool:
     return not inspect.isclass(value) and hasattr(value, "step") and hasattr(value, "reset")
-
-
-def _innermost(lanes: Lanes) -> list[Any]:
-    envs: Sequence[Any] = lanes.envs if isinstance(lanes, Copies) else [lanes.env]  # type: ignore[attr-defined]
-    envs = [env._env if isinstance(env, _TimeLimit) else env for env in envs]
-    return [getattr(env, "unwrapped", env) for env in envs]

@@ -1,13 +1,12 @@
 """A user's own Gymnasium vector env, in any autoreset mode."""
 
-import copy
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter.envs.lanes import Ending, Lanes, read_rewards, reset_observation, step_result
+from canter.envs.wrappers import KeepFinal
 from canter.errors import CanterError
 from canter.spaces import Array, InvalidValueError, Spaces
 from canter.steps import Steps
@@ -34,24 +33,31 @@ class Vector(Lanes):
         if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
             self._overwrites = None
             env.unwrapped.envs = [
-                each if isinstance(each, _KeepFinal) else _KeepFinal(each)
+                each if isinstance(each, KeepFinal) else KeepFinal(each)
                 for each in env.unwrapped.envs
             ]
+
+    @property
+    def objects(self) -> list[Any]:
+        inner = self.env.unwrapped
+        return (
+            [env.unwrapped for env in inner.envs] if isinstance(inner, SyncVectorEnv) else [inner]
+        )
 
     def reset(self, seed: int) -> None:
         self._resetting[:] = False
         try:
             self._see(reset_observation(self.env, seed=seed))
         except Exception as error:
-            located = self.located(error, "in reset()")
-            raise located from located.__cause__
+            self.locate(error, "in reset()")
+            raise
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
         try:
             endings = self._step(row)
         except Exception as error:
-            located = self.located(error, f"step {self.steps + 1}")
-            raise located from located.__cause__
+            self.locate(error, f"step {self.steps + 1}")
+            raise
         self.steps += int(np.count_nonzero(row.live))
         return endings
 
@@ -117,14 +123,6 @@ class Vector(Lanes):
                     "overwrite the array that step() returned. Return a copy from step(), or build "
                     "the vector env with next-step autoreset."
                 )
-
-
-class _KeepFinal(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Same-step autoreset keeps the final observation uncopied while `reset` may overwrite it."""
-
-    def step(self, action: Any) -> Any:
-        result = step_result(self.env.step(action))
-        return copy.deepcopy(result) if result[2] or result[3] else result
 
 
 def _equal_in(lane: int, first: list[Array], second: list[Array]) -> bool:

@@ -33,8 +33,9 @@ def evaluate(
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Seed)
     arguments = checked("env_args", env_args, dict[str, Any] | None) or {}
     limit = checked("max_episode_steps", max_episode_steps, Count | None)
-    named, origin = EnvRecipe(env), agent.snapshot.origin
-    if not named.is_instance and origin.is_named_by(named.name):
+    origin = agent.snapshot.origin
+    # An instance, a lambda or a partial has already settled its own arguments.
+    if origin.is_named_by(env if isinstance(env, str) else getattr(env, "__name__", "")):
         kept = {name: x for name, x in origin.arguments.items() if name not in arguments}
         arguments, limit = restore_arguments(kept) | arguments, limit or origin.max_episode_steps
     with GlobalRandom(seed).active():

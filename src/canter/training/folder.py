@@ -65,10 +65,10 @@ class RunFolder:
                     earlier = list(csv.reader(old))[1 : -1 if replaces_last else None]
             padded = [line + [""] * (len(cells) - len(line)) for line in earlier]
             partial = file.with_name(f".{file.name}")
-            _append(partial, [list(map(_cell, self._columns)), *padded, cells])
+            _write(partial, "w", [list(map(_cell, self._columns)), *padded, cells])
             partial.replace(file)
         else:
-            _append(file, [cells])
+            _write(file, "a", [cells])
         step = int(row["time/total_timesteps"])
         for name, value in row.items():
             self._events.add_scalar(name, value, step)
@@ -83,8 +83,8 @@ class RunFolder:
                     file.unlink()
 
 
-def _append(file: Path, rows: list[list[Any]]) -> None:
-    with file.open("a", encoding="utf-8", newline="") as opened:
+def _write(file: Path, mode: str, rows: list[list[Any]]) -> None:
+    with file.open(mode, encoding="utf-8", newline="") as opened:
         csv.writer(opened).writerows(rows)
 
 

@@ -1,0 +1,62 @@
+"""The few wrappers that Canter puts around or inside a user's env."""
+
+import copy
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
+from canter.envs.lanes import step_result
+
+
+def check_first_step(env: Any) -> Any:
+    """Gymnasium's wrappers would unpack an old env's four values before we could explain them."""
+    outer, inner = None, env
+    while isinstance(inner, wrappers.TimeLimit | wrappers.OrderEnforcing):
+        outer, inner = inner, inner.env
+    if outer is not None:
+        outer.env = _FirstStepChecked(outer)
+    return env
+
+
+class _FirstStepChecked(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Stands between an env and its wrapper for one step, and then takes itself out."""
+
+    def __init__(self, outer: gymnasium.Wrapper[Any, Any, Any, Any]) -> None:
+        super().__init__(outer.env)
+        self._outer = outer
+
+    def step(self, action: Any) -> Any:
+        self._outer.env = self.env
+        return step_result(self.env.step(action))
+
+
+class TimeLimit:
+    """Gymnasium's own takes only its subclasses, and hides an old env's four values."""
+
+    def __init__(self, env: Any, limit: int) -> None:
+        self._env, self._limit, self._elapsed = env, limit, 0
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self._env, "unwrapped", self._env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, **arguments: Any) -> Any:
+        self._elapsed = 0
+        return self._env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = step_result(self._env.step(action))
+        self._elapsed += 1
+        return observation, reward, terminated, truncated or self._elapsed >= self._limit, info
+
+
+class KeepFinal(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Same-step autoreset keeps the final observation uncopied while `reset` may overwrite it."""
+
+    def step(self, action: Any) -> Any:
+        result = step_result(self.env.step(action))
+        return copy.deepcopy(result) if result[2] or result[3] else result
