@@ -23,6 +23,7 @@ class State(NamedTuple):
 class SAC(ActorCritic, OffPolicy):
     """Soft Actor-Critic: maximises return plus entropy. The first choice for Box actions."""
 
+    n_step: Count = 1  # longer sums leave out the entropy of the steps between
     tau: Rate = 0.01
     """The part of the way that the target critics move at each update."""
     temperature: NonNegative = 0.1
@@ -45,7 +46,6 @@ class SAC(ActorCritic, OffPolicy):
         "temperature": 1.0,
         "log_std_bounds": (-20.0, 2.0),
         "actor_every": 1,
-        "n_step": 1,
         "buffer_size": 1_000_000,
         "warmup": 100,
     }

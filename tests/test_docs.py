@@ -1,0 +1,67 @@
+"""The docs' examples run, and their tables and links are true."""
+
+import ast
+import dataclasses
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from canter.cli.main import main
+from canter.training.options import RunOptions
+from toys import ALGORITHMS, ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Files to write, Python to run, and arguments for the command line."""
+    for language, title, body in BLOCK.findall(text_of(page)):
+        if title or language == "python":
+            yield title or "python", body
+        elif language == "sh":
+            for arguments in re.findall(r"^(?:python3 dev.py )?canter (.*)", body, re.MULTILINE):
+                yield "canter", arguments
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if any(examples(x))], ids=lambda x: x.name)
+def test_a_pages_examples_run(page):
+    for kind, body in examples(page):
+        if kind == "python":
+            exec(body, {"__name__": "__main__"})
+        elif kind == "canter":
+            assert main(shlex.split(body, comments=True)) == 0
+        else:
+            Path(kind).write_text(body, encoding="utf-8")
+
+
+@pytest.mark.parametrize("cls", ALGORITHMS)
+def test_an_algorithms_page_has_its_settings_true_values(cls):
+    page = text_of(f"docs/algorithms/{cls.__name__.lower()}.md")
+    rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \| `(.+?)` \|", page, re.MULTILINE)
+    listed = {name: tuple(map(ast.literal_eval, values)) for name, *values in rows}
+    for name, ours in cls().as_dict().items():
+        paper = getattr(cls.paper(), name)
+        if name in listed or ours != paper:
+            assert listed.pop(name) == (ours, paper)
+        else:
+            assert f"`{name}`" in text_of("docs/settings.md")
+    assert not listed
+
+
+def test_every_keyword_is_documented():
+    for field in dataclasses.fields(RunOptions):
+        assert f"| `{field.name}` |" in text_of("docs/training.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        headings = re.findall(r"^#+ (.*)", text_of(page.parent / path if path else page), re.M)
+        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
