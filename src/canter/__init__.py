@@ -56,3 +56,7 @@ else:
             "training.run": ["Run", "train"],
         },
     )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

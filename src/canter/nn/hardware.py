@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy._core._multiarray_umath as numpy_internals  # type: ignore[import-not-found]
 
-_WORTH_THREADS = (
-    10_000_000  # weights times rows; below it, waking a thread costs more than it gives
-)
+# In weights times rows. Below these, waking a thread costs more than it gives.
+_WORTH_THREADS = 10_000_000
+_WORTH_SPLITTING_LOOPS = 100_000_000
 
 
 def configure_jax() -> None:
@@ -31,15 +31,13 @@ def compiler_options(work: int) -> dict[str, Any]:
     """Options for one program, so that a user's other programs are left alone."""
     if jax.default_backend() != "cpu":
         return {}
-    skipped = "cse_barrier_expander"  # JAX 0.10 drops barriers before they can stop a fusion
-    options = {
+    skipped = ["cse_barrier_expander"]  # JAX 0.10 drops barriers before they can stop a fusion
+    options: dict[str, Any] = {
         "xla_cpu_copy_insertion_use_region_analysis": True,  # updates weights in place
         "xla_cpu_prefer_vector_width": 512,
     }
-    if work >= _WORTH_THREADS:
-        return options | {"xla_disable_hlo_passes": skipped}
-    # This schedule is one chain, which the calling thread runs by itself.
-    return options | {
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        "xla_disable_hlo_passes": f"{skipped},cpu-parallel-task-assigner",
-    }
+    if work < _WORTH_SPLITTING_LOOPS:
+        skipped.append("cpu-parallel-task-assigner")
+    if work < _WORTH_THREADS:  # this schedule is one chain, which the calling thread runs by itself
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    return options | {"xla_disable_hlo_passes": ",".join(skipped)}

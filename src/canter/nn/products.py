@@ -8,7 +8,9 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 
+_NEEDS_HELP = jax.__version_info__ < (0, 12)  # with bfloat16; Python 3.11 has no later JAX
 _is_rounding = contextvars.ContextVar("is_rounding", default=False)
 
 
@@ -33,7 +35,9 @@ def product(x: Array, weight: Array, may_round: bool) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _product(x: Array, weight: Array, rounds: bool) -> Array:
-    return _contract(_rounded(x), _rounded(weight), 0) if rounds else x @ weight
+    if not rounds:
+        return x @ weight
+    return _contract(_rounded(_padded(x)), 1, _rounded(weight), 0)[: len(x)]
 
 
 def _forward(x: Array, weight: Array, rounds: bool) -> tuple[Array, tuple[Array, Array]]:
@@ -43,10 +47,9 @@ def _forward(x: Array, weight: Array, rounds: bool) -> tuple[Array, tuple[Array,
 def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     x, weight = inputs
     if rounds:
-        # Flattened, the transpose is really made; a product with one folded in is far slower.
-        transposed = _rounded(x.T.ravel()).reshape(x.shape[::-1])
-        slope = _rounded(slope)
-        return _contract(slope, _rounded(weight), 1), _contract(transposed, slope, 0)
+        rows, slope = _rounded(_padded(x)), _rounded(_padded(slope))
+        left = (_transposed(rows), 1) if _NEEDS_HELP else (rows, 0)
+        return _contract(slope, 1, _rounded(weight), 1)[: len(x)], _contract(*left, slope, 0)
     if weight.shape[1] < weight.shape[0]:
         # A wide, flat result is up to ten times as fast to compute as a tall, thin one.
         flat: Array = jax.lax.optimization_barrier(jnp.einsum("bo,bi->oi", slope, x))
@@ -63,7 +66,18 @@ def _rounded(x: Array) -> Array:
     return jax.lax.optimization_barrier(upper_half.astype(jnp.uint16).view(jnp.bfloat16))
 
 
-def _contract(left: Array, right: Array, axis: int) -> Array:
-    """The rows of `left` against that axis of `right`, summed in float32."""
-    axes = ((1,), (axis,)), ((), ())
+def _contract(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
+    axes = ((left_axis,), (right_axis,)), ((), ())
     return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+
+
+def _padded(x: Array) -> Array:
+    """Older JAX picks a slow kernel for exactly 256 rows. Rows of zeros change no result."""
+    return jnp.pad(x, ((0, 2), (0, 0))) if _NEEDS_HELP else x
+
+
+def _transposed(x: Array) -> Array:
+    """Older JAX contracts rows in float32, and transposes fast only in a copy of its own."""
+    barrier = jax.lax.optimization_barrier
+    by_columns = barrier(with_layout_constraint(barrier(x.view(jnp.uint16)).T, Layout((1, 0))))
+    return barrier(barrier(with_layout_constraint(by_columns, Layout((0, 1)))).view(jnp.bfloat16))
