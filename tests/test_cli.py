@@ -141,11 +141,13 @@ def test_a_config_from_python_asks_for_what_a_file_cannot_hold(capsys):
         ("train sac Pendulum-v1 --config misspelt.toml", "Did you mean 'gamma'"),
         ("train sac Pendulum-v1 --out .", "already in use"),
         ("train sac broken.py", "broken.py:Name"),
+        ("train sac broken.py:Env", "line 2"),
         ("eval nowhere", "no agent at nowhere"),
     ],
 )
 def test_a_mistake_exits_2_with_its_repair_and_leaves_nothing(line, message, capsys):
     Path("broken.toml").write_text("gamma 0.9")
+    Path("broken.py").write_text("import os\nclass Env(")
     Path("misspelt.toml").write_text("gama = 0.9")
     assert cli(line) == 2
     out, err = capsys.readouterr()

@@ -15,8 +15,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import canter
 from canter import user_code
+from canter.leaf import Leaf
 from canter.nn.adapters import ActionMap
-from canter.spaces import Leaf
 from toys import UNIT, Counting, Sampled, collect, quiet_run, tiny, trained, weights
 
 
@@ -388,7 +388,10 @@ def test_an_env_can_be_a_file_or_a_module_with_arguments(monkeypatch):
 
 def test_envs_that_use_global_generators_are_seeded_without_touching_the_callers():
     def make():
-        return Sampled(spaces.Box(-1, 1, (1,)), pay=lambda *_: np.random.normal() + random.random())
+        bonus = random.random()
+        return Sampled(
+            spaces.Box(-1, 1, (1,)), pay=lambda *_: np.random.normal() + bonus * random.random()
+        )
 
     results = []
     for outside, eval_every in (1, 0), (2, 16):

@@ -88,6 +88,17 @@ def test_the_target_is_copied_by_environment_steps(envs):
     assert (run.updates, len(seen), sum(seen)) == (70, 70, 40)
 
 
+def test_an_on_policy_clock_passes_each_multiple_once():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Ticking(canter.PPO):
+        def update(self, state, batch, key, clock):
+            return nn.Update(state, batch.reward, {"ticks": clock.passed(20)})
+
+    with quiet_run(tiny(Ticking), Counting(), 72, log_every=72) as run:
+        [row] = run
+    assert row["train/ticks"] * run.updates == pytest.approx(3)
+
+
 def test_updates_follow_their_schedule_exactly():
     with quiet_run(tiny(canter.DQN, warmup=10, train_every=5, updates=70), Counting) as run:
         for steps, updates in (14, 0), (1, 70), (4, 70), (1, 140):

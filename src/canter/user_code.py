@@ -49,7 +49,10 @@ def _run(path: Path) -> ModuleType:
             sys.path.append(str(path.parent))  # the file may import its neighbours
         try:
             exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
+        except BaseException as error:
             del sys.modules[name]
+            if isinstance(error, SyntaxError | ImportError):
+                repair = "Mend that line" if isinstance(error, SyntaxError) else "Mend the import"
+                raise CanterError(f"Cannot run {path}: {error}. {repair}.") from error
             raise
     return sys.modules[name]

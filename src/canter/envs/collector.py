@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.envs.lanes import Lanes
-from canter.spaces import Array
+from canter.leaf import Array
 from canter.steps import Steps
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from canter.envs.lanes import Ending, Lanes, read_rewards, reset_observation, step_result
 from canter.errors import CanterError
-from canter.spaces import LARGEST_VALUE, Spaces
+from canter.leaf import LARGEST_VALUE
+from canter.spaces import Spaces
 from canter.steps import Steps
 
 _PLAIN_NUMBERS = (float, np.float64, np.float32, int)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
-from canter.spaces import LARGEST_VALUE, Array, InvalidValueError, Spaces
+from canter.leaf import LARGEST_VALUE, Array, InvalidValueError
+from canter.spaces import Spaces
 from canter.steps import Steps
 
 Ending = tuple[int, dict[str, Any]]  # a lane, and the info of its episode's last step

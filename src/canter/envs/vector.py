@@ -8,7 +8,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from canter.envs.lanes import Ending, Lanes, read_rewards, reset_observation, step_result
 from canter.envs.wrappers import KeepFinal
 from canter.errors import CanterError
-from canter.spaces import Array, InvalidValueError, Spaces
+from canter.leaf import Array, InvalidValueError
+from canter.spaces import Spaces
 from canter.steps import Steps
 
 _OVERWRITES_TO_BE_SURE = 8

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from canter.leaf import Leaf
 from canter.nn.exchange import View
-from canter.spaces import Leaf, Spaces
+from canter.spaces import Spaces
 
 _MOST_DEVIATIONS = 10.0
 

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -79,5 +80,6 @@ def _padded(x: Array) -> Array:
 def _transposed(x: Array) -> Array:
     """Older JAX contracts rows in float32, and transposes fast only in a copy of its own."""
     barrier = jax.lax.optimization_barrier
-    by_columns = barrier(with_layout_constraint(barrier(x.view(jnp.uint16)).T, Layout((1, 0))))
-    return barrier(barrier(with_layout_constraint(by_columns, Layout((0, 1)))).view(jnp.bfloat16))
+    lay_out: Any = with_layout_constraint
+    by_columns = barrier(lay_out(barrier(x.view(jnp.uint16)).T, Layout((1, 0))))
+    return barrier(barrier(lay_out(by_columns, Layout((0, 1)))).view(jnp.bfloat16))

@@ -6,10 +6,11 @@ import numpy as np
 from gymnasium import Space
 
 from canter.errors import CanterError
+from canter.leaf import Array
 from canter.replay.sampling import uniform
 from canter.replay.store import Store
 from canter.settings import Count, Fraction, checked
-from canter.spaces import Array, Spaces
+from canter.spaces import Spaces
 from canter.steps import Steps
 
 

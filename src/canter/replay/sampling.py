@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from canter.leaf import Array
 from canter.replay.store import Store
-from canter.spaces import Array
 
 
 def uniform(store: Store, rng: np.random.Generator, count: int) -> Array:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.spaces import Array, Spaces
+from canter.leaf import Array
+from canter.spaces import Spaces
 from canter.steps import Steps
 
 

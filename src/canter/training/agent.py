@@ -10,8 +10,8 @@ import numpy as np
 
 from canter.algorithms import Algorithm
 from canter.errors import CanterError
+from canter.leaf import Array, InvalidValueError
 from canter.nn.adapters import Scales
-from canter.spaces import Array, InvalidValueError
 from canter.training.compiled import Call, fill
 from canter.training.config import Origin
 from canter.training.policy import Policy

@@ -18,8 +18,9 @@ from canter import user_code
 from canter.algorithms import Algorithm
 from canter.algorithms.registry import BUILT_IN
 from canter.errors import CanterError
+from canter.leaf import Array
 from canter.nn.model import is_model
-from canter.spaces import Array, Spaces
+from canter.spaces import Spaces
 from canter.training import config
 from canter.training.agent import Agent, Snapshot
 from canter.training.folder import LATEST

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.leaf import Array
 from canter.nn.hardware import compiler_options
-from canter.spaces import Array
 
 
 class Packer:

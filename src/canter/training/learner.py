@@ -13,10 +13,10 @@ import numpy as np
 from canter.envs.collector import Collector, Episode
 from canter.envs.lanes import Lanes
 from canter.errors import DivergedError
+from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.store import Store
-from canter.spaces import Array
 from canter.training.compiled import Call, Program, fill
 from canter.training.policy import Decision, Moment, Policy, random_key
 from canter.training.statistics import Statistics

@@ -10,9 +10,9 @@ import numpy as np
 
 from canter import nn
 from canter.algorithms import Episodic, OnPolicy, Rollouts
+from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.replay.store import Store, Transitions
-from canter.spaces import Array
 from canter.steps import running_sums
 from canter.training.compiled import Call, fill
 from canter.training.learner import Learner, update_key
@@ -25,6 +25,7 @@ class _Inputs(NamedTuple):
     continues: Any  # [time, lane]
     order: Any  # [minibatch, size]: positions in the flattened steps, or -1 for padding
     step: Any
+    previous_step: Any
     stream: Any
     updates: Any
 
@@ -42,7 +43,7 @@ class OnPolicyLearner(Learner):
         numbers, scalar = np.zeros((time, lanes), np.float32), np.zeros((), np.int32)
         transitions = self.policy.transitions(self._extras, time, lanes)
         inputs = _Inputs(
-            self.policy.first_scales, transitions, numbers, numbers, order, scalar, scalar, scalar
+            self.policy.first_scales, transitions, numbers, numbers, order, *[scalar] * 4
         )
         return self._compile(self._passes, inputs, order.shape[1])
 
@@ -58,6 +59,7 @@ class OnPolicyLearner(Learner):
         started, inputs = time.perf_counter(), self._learning.inputs
         fill(inputs.transitions, transitions)
         inputs.weight[...], inputs.continues[...] = weight, continues
+        inputs.previous_step[...] = inputs.step
         inputs.step[...] = self._first_step
         for epoch in inputs.order.reshape(self._epochs, -1, inputs.order.shape[1]):
             padded = np.full(epoch.size, -1)
@@ -76,7 +78,8 @@ class OnPolicyLearner(Learner):
             index, positions = minibatch
             batch = jax.tree.map(lambda x: jnp.take(x, positions, 0, mode="clip"), steps)
             batch = dataclasses.replace(batch, weight=batch.weight * (positions >= 0))
-            clock = nn.Clock(inputs.step, self.policy.budget, inputs.updates + index, inputs.step)
+            previous = jnp.where(index == 0, inputs.previous_step, inputs.step)
+            clock = nn.Clock(inputs.step, self.policy.budget, inputs.updates + index, previous)
             result = algorithm.update(state, batch, update_key(inputs, index), clock)
             return result.state, result.metrics
 

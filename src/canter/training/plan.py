@@ -9,6 +9,7 @@ from typing import NamedTuple
 from canter.algorithms import Algorithm, Episodic, Job, OffPolicy, Rollouts
 from canter.envs.lanes import Lanes
 from canter.envs.making import Env, EnvRecipe
+from canter.envs.seeding import GlobalRandom
 from canter.errors import CanterError
 from canter.training.folder import refuse_used
 from canter.training.options import RunOptions
@@ -43,7 +44,8 @@ def plan(
     resolved = algorithm.resolve(Job(lanes.spaces, options.steps, lanes.count))
     eval_lanes = None
     if eval_recipe is not None:
-        eval_lanes = eval_recipe.build(None, apart_from=lanes)
+        with GlobalRandom(options.seed).active():  # its constructor must not disturb training
+            eval_lanes = eval_recipe.build(None, apart_from=lanes)
         resources.callback(eval_lanes.close)
         eval_lanes.refuse_unless_like(lanes.spaces)
     return Plan(resolved, dataclasses.replace(options, envs=lanes.count), recipe, lanes, eval_lanes)

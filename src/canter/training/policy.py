@@ -8,11 +8,12 @@ import numpy as np
 
 from canter import nn
 from canter.algorithms import Algorithm
+from canter.leaf import Array, Leaf
 from canter.nn.adapters import ActionMap, Scales, view
 from canter.nn.hardware import configure_jax
 from canter.nn.model import without_training
 from canter.replay.store import Transitions
-from canter.spaces import Array, Leaf, Spaces
+from canter.spaces import Spaces
 from canter.training.compiled import Call, Program
 from canter.training.statistics import Statistics
 

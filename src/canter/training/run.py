@@ -98,9 +98,8 @@ class Run:
             )
         else:
             # What a vector env overshot by counts towards this request.
-            overshot = (
-                not self._lanes.steps_singly and self.step - self._requested < self._lanes.count
-            )
+            lanes = self._lanes
+            overshot = not lanes.steps_singly and self.step - self._requested < lanes.count
             self._requested = (self._requested if overshot else self.step) + checked("n", n, Whole)
             rows = self._rows(min(self._requested, self.options.steps))
         for _ in rows:
@@ -157,13 +156,14 @@ class Run:
             recorder.progress = Progress(title, options.steps, lambda: self.step)
         while self.step < steps and self.episodes < episodes:
             self._refuse_if_over()
-            next_log = min(_next_multiple(self._logged_at, log_every), options.steps)
-            next_eval = min(
-                _next_multiple(self._logged_at, eval_every or options.steps), options.steps
-            )
+            next_log, next_eval = self._next(log_every), self._next(eval_every or options.steps)
             self._train(min(steps, next_log, next_eval), episodes)
             if self.step >= min(next_log, next_eval):
                 yield self._log_point(evaluates=self.step >= next_eval)
+
+    def _next(self, interval: int) -> int:
+        """The first multiple of `interval` after the last log point, or the run's end."""
+        return min((self._logged_at // interval + 1) * interval, self.options.steps)
 
     def _train(self, steps: int, episodes: float) -> None:
         started = time.perf_counter()
@@ -222,7 +222,3 @@ def train(algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> tra
     with Run(algorithm, env, steps=steps, **keywords) as run:
         run.advance(run.options.steps)
         return run.agent
-
-
-def _next_multiple(step: int, interval: int) -> int:
-    return (step // interval + 1) * interval

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from canter.spaces import Array
+from canter.leaf import Array
 
 
 def space_to_json(space: Any) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from canter.algorithms import Algorithm
+from canter.leaf import Array
 from canter.nn.adapters import Scales, is_normalised
-from canter.spaces import Array, Spaces
+from canter.spaces import Spaces
 from canter.steps import Steps, running_sums
 
 _PEAK_OVER_TYPICAL = 10.0
