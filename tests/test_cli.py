@@ -70,6 +70,17 @@ def test_a_runs_config_repeats_it_and_flags_override_it():
     assert config(third) == config(first) | {"steps": 100, "dueling": False, "seed": 0}
 
 
+def test_a_new_process_repeats_a_run_whose_env_uses_the_global_generator():
+    Path("noisy.py").write_text(
+        f"import sys, numpy; sys.path.append({str(ROOT / 'tests')!r}); import toys\n"
+        "def make(): return toys.Sampled(pay=lambda *_: numpy.random.normal())"
+    )
+    line = f"train sac noisy.py:make {SMALL} --out"
+    subprocess.run([sys.executable, "-m", "canter", *line.split(), "there"], check=True)
+    assert cli(f"{line} here") == 0
+    assert (weights(canter.load("here")) == weights(canter.load("there"))).all()
+
+
 def test_a_config_as_people_save_it():
     lines = ["\ufeffsteps = 6e1", "batch-size = 8", "hidden = [8]", "paper = true", "warmup = 1_0"]
     Path("mine.toml").write_bytes("\r\n".join(lines).encode())

@@ -389,9 +389,8 @@ def test_an_env_can_be_a_file_or_a_module_with_arguments(monkeypatch):
 def test_envs_that_use_global_generators_are_seeded_without_touching_the_callers():
     def make():
         bonus = random.random()
-        return Sampled(
-            spaces.Box(-1, 1, (1,)), pay=lambda *_: np.random.normal() + bonus * random.random()
-        )
+        own = spaces.Box(-1, 1, (1,))
+        return Sampled(own, pay=lambda *_: np.random.normal() + bonus * random.random())
 
     results = []
     for outside, eval_every in (1, 0), (2, 16):

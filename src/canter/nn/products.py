@@ -3,8 +3,7 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +78,8 @@ def _padded(x: Array) -> Array:
 
 def _transposed(x: Array) -> Array:
     """Older JAX contracts rows in float32, and transposes fast only in a copy of its own."""
-    barrier = jax.lax.optimization_barrier
-    lay_out: Any = with_layout_constraint
-    by_columns = barrier(lay_out(barrier(x.view(jnp.uint16)).T, Layout((1, 0))))
-    return barrier(barrier(lay_out(by_columns, Layout((0, 1)))).view(jnp.bfloat16))
+    barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
+    bits = barrier(x.view(jnp.uint16)).T
+    for order in (1, 0), (0, 1):  # by columns, as it lies; then by rows, which is the copy
+        bits = barrier(with_layout_constraint(bits, Layout(order)))
+    return barrier(bits.view(jnp.bfloat16))

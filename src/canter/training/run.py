@@ -41,15 +41,19 @@ class Run:
     def __init__(self, algorithm: Algorithm, env: Env, *, steps: int, **keywords: Any) -> None:
         options = RunOptions(steps=steps, **keywords)
         seeds, other_seeds = np.random.SeedSequence(options.seed).spawn(2)
-        global_seed, self._eval_seed = (other_seeds.generate_state(2) >> 1).tolist()
+        global_seed, self._eval_seed, build_seed = (other_seeds.generate_state(3) >> 1).tolist()
         self._global_random = GlobalRandom(global_seed)
         self._recorder = Recorder(options.info_keys)
-        with contextlib.ExitStack() as resources, self._global_random.active():
-            planned = plan(algorithm, env, options, resources)
+        with contextlib.ExitStack() as resources:
+            with GlobalRandom(build_seed).active():
+                planned = plan(algorithm, env, options, resources)
+                # A process's first run imports JAX here, which draws from the global generator.
+                start_learner = training.start_learner
             self.algorithm, self.options = planned.algorithm, planned.options
             self._lanes, self._eval_lanes = planned.lanes, planned.eval_lanes
             self._origin = config.Origin.of(planned.recipe)
-            self._learner = training.start_learner(planned, seeds, self._recorder.episode)
+            with self._global_random.active():
+                self._learner = start_learner(planned, seeds, self._recorder.episode)
             if options.out is not None:
                 text = config.to_toml(self.algorithm, env, self.options)
                 path = Path(options.out).expanduser().absolute()
