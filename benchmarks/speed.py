@@ -44,17 +44,17 @@ CHEETAH, CARTPOLE = "HalfCheetah-v5", "CartPole-v1"
 # A fixed epsilon: the peers skip the network when they explore.
 DQN = sized(64, 32, train_every=1, epsilon_start=0.05)
 ROWS = [
-    Row("SAC 256", "sac", CHEETAH, 2, 3, sized(256, 256)),
+    Row("SAC 256", "sac", CHEETAH, 2, 3, sized(256, 256, warmup=100)),
     Row("TD3 256", "td3", CHEETAH, 1.4, 2, sized(256, 256, warmup=100)),
-    Row("SAC 64", "sac", CHEETAH, 2.2, 3.5, sized(64, 64)),
+    Row("SAC 64", "sac", CHEETAH, 2.2, 3.5, sized(64, 64, warmup=100)),
     Row("DDPG 64", "ddpg", "InvertedDoublePendulum-v5", 2.2, 3, sized(64, 64, actor_lr=None)),
     Row("DQN 64", "dqn", CARTPOLE, 5, 8, DQN),
     Row("PPO 1 env", "ppo", CHEETAH, 5, 8, sized(64, 64)),
     Row("PPO 8 envs", "ppo", CARTPOLE, 3, 5, sized(64, 256, rollout=128, epochs=4), envs=8),
     Row("A2C 8 envs", "a2c", CARTPOLE, envs=8),
-    Row("SAC 512, 348 inputs", "sac", "Humanoid-v5", settings=sized(512, 256)),
+    Row("SAC 512, 348 inputs", "sac", "Humanoid-v5", settings=sized(512, 256, warmup=100)),
     Row("PPO 64 envs", "ppo", "Acrobot-v1", settings=sized(64, 1024, rollout=64), envs=64),
-    Row("Acting, SAC 256", "sac", CHEETAH, settings=sized(256, 256), measure="act"),
+    Row("Acting, SAC 256", "sac", CHEETAH, settings=sized(256, 256, warmup=100), measure="act"),
 ]
 
 

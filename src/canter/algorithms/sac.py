@@ -47,7 +47,6 @@ class SAC(ActorCritic, OffPolicy):
         "log_std_bounds": (-20.0, 2.0),
         "actor_every": 1,
         "buffer_size": 1_000_000,
-        "warmup": 100,
     }
 
     def __post_init__(self) -> None:
