@@ -47,6 +47,14 @@ def test_every_kind_of_copy_acts_alike_and_stays_as_it_was(cls):
         assert twin.step == 100
 
 
+@pytest.mark.parametrize("cls", [canter.SAC, canter.PPO])
+def test_wide_layers_between_narrow_ones_reload_whole(cls):
+    agent = trained(tiny(cls, hidden=(100, 120, 4, 110, 110)), "Pendulum-v1")
+    for twin in reloaded(agent), pickle.loads(pickle.dumps(agent)):
+        assert (weights(twin) == weights(agent)).all()
+        assert (twin.act(probes(agent)) == agent.act(probes(agent))).all()
+
+
 def test_single_and_batched_inputs_agree():
     agent = trained(tiny(canter.DQN), "CartPole-v1")
     batch = probes(agent, 3)

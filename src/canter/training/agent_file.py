@@ -116,7 +116,7 @@ def _describe(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _named(state: Any, scales: Any) -> list[dict[str, Array]]:
-    """For each leaf of the state and then of the scales, its arrays by their names in a file."""
+    """For each model or array of the state and the scales, its arrays by their names in a file."""
     name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
     groups = []
     for path, node in jax.tree.leaves_with_path(state, is_leaf=is_model):
@@ -177,11 +177,15 @@ def _rebuild(
                 f"its array {name} is {found.get(name, 'absent')}, but the network needs it to be "
                 f"{needed.get(name, 'absent')}. Give the algorithm and encoder that trained it."
             )
-    examples, structure = jax.tree.flatten((policy.agent_state, policy.first_scales))
-    leaves = [
-        np.concatenate([arrays[name].ravel() for name in group]).reshape(np.shape(example))
-        for group, example in zip(groups, examples, strict=True)
-    ]
-    state, scales = jax.tree.unflatten(structure, leaves)
+    nodes, structure = jax.tree.flatten((policy.agent_state, policy.first_scales), is_leaf=is_model)
+    for index, (node, group) in enumerate(zip(nodes, groups, strict=True)):
+        stored = [arrays[name] for name in group]
+        if is_model(node):
+            nodes[index] = dataclasses.replace(
+                node, weights=node.layout.join(stored, np.concatenate)
+            )
+        else:
+            [nodes[index]] = stored
+    state, scales = jax.tree.unflatten(structure, nodes)
     origin = config.Origin(**description["env"])
     return Agent(Snapshot(policy, jax.tree.leaves(state), scales, description["step"], origin))
