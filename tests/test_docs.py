@@ -64,4 +64,6 @@ def test_every_keyword_is_documented():
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
         headings = re.findall(r"^#+ (.*)", text_of(page.parent / path if path else page), re.M)
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]

@@ -64,7 +64,12 @@ CHANGES = {
 }
 # What some settings need before they can matter.
 CONTEXT = {
-    (canter.DQN, "tau"): {"target_every": 10},
+    # So early, every error is beyond the default delta, where only its sign counts.
+    **{
+        (canter.DQN, name): {"huber_delta": 100}
+        for name in ("gamma", "reward_scale", "n_step", "double", "target_every")
+    },
+    (canter.DQN, "tau"): {"huber_delta": 100, "target_every": 10},
     (canter.TD3, "ou_theta"): {"noise": "ou"},
     (canter.DDPG, "ou_theta"): {"noise": "ou"},
 }

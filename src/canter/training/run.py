@@ -186,7 +186,8 @@ class Run:
         if evaluates or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save(self.agent)
         evaluation = self._evaluate() if evaluates and self._eval_lanes is not None else None
-        row = self._recorder.row(self._learner, evaluation)
+        with deferred_signals():  # a row is written whole
+            row = self._recorder.row(self._learner, evaluation)
         if is_last and self._recorder.progress is not None:
             self._recorder.progress.close()
         if is_last and not self.updates:
