@@ -11,6 +11,7 @@ from canter.algorithms.crossq import CrossQ
 from canter.algorithms.ddpg import DDPG
 from canter.algorithms.dqn import DQN
 from canter.algorithms.ppo import PPO
+from canter.algorithms.pqn import PQN
 from canter.algorithms.qtopt import QTOpt
 from canter.algorithms.reinforce import REINFORCE
 from canter.algorithms.sac import SAC
@@ -21,7 +22,7 @@ from canter.envs.task import Task
 from canter.errors import CanterError, DivergedError
 from canter.lazy import lazy_names
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 gymnasium.register("canter/Arm-v0", "canter.envs.arm:Arm", max_episode_steps=50)
 
@@ -30,6 +31,7 @@ __all__ = [
     "DDPG",
     "DQN",
     "PPO",
+    "PQN",
     "REINFORCE",
     "SAC",
     "SVG",

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["CanterError", "DivergedError", "refuse_unknown"]
+__all__ = ["CanterError", "DivergedError", "missing_extra", "refuse_unknown"]
 
 
 class CanterError(Exception):
@@ -12,6 +12,13 @@ class CanterError(Exception):
 
 class DivergedError(CanterError):
     """Training produced a NaN or an infinite number."""
+
+
+def missing_extra(needed_by: str, extra: str) -> CanterError:
+    return CanterError(
+        f"{needed_by} needs Canter's {extra} extra. In Canter's folder, run: "
+        f'pip install ".[{extra}]"'
+    )
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str], kind: str) -> None:

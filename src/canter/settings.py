@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
+from canter.by_input import ByInput
 from canter.errors import CanterError, refuse_unknown
 
 __all__ = [
@@ -72,7 +73,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, annotation in _annotations(type(self)).items():
-            object.__setattr__(self, name, checked(name, getattr(self, name), annotation))
+            if not isinstance(value := getattr(self, name), ByInput):
+                object.__setattr__(self, name, checked(name, value, annotation))
 
     def as_dict(self) -> dict[str, Any]:
         """The settings by name. Unlike `dataclasses.asdict`, it copies none of them."""

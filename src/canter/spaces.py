@@ -1,5 +1,6 @@
 """The space adapter: any supported Gymnasium space as an ordered list of plain arrays."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from gymnasium import spaces
 from canter.errors import CanterError
 from canter.leaf import Array, Leaf, Path
 from canter.masks import random_allowed
+from canter.pictures import is_large_picture
 
 _MOST_INPUTS = 10_000_000
 
@@ -18,6 +20,13 @@ class Goals(NamedTuple):
 
     achieved: int
     desired: int
+
+
+class Stack(NamedTuple):
+    """An env's promise that its one Box is its latest frames, oldest first."""
+
+    frames: int
+    pads_with_zeros: bool  # at an episode's start; otherwise it repeats the first frame
 
 
 class Spaces:
@@ -40,11 +49,14 @@ class Spaces:
         tasks: int | None = None,
         descriptor_size: int = 0,
         masked: bool = True,
+        stack: Stack | None = None,
     ) -> None:
         self.observation_space = observation_space
         self.action_space = action_space
         self.leaves = list(_leaves(observation_space, ()))
         self.action = Leaf(action_space, "action")
+        self.stack = stack
+        self.has_pictures = any(map(is_large_picture, self.leaves))
         self.goals = _goals(self.leaves)
         self.tasks = tasks or 1
         self.columns = list(self.leaves)
@@ -70,9 +82,16 @@ class Spaces:
             )
 
     @property
+    def stored_shapes(self) -> list[tuple[int, ...]]:
+        """Of each column in a store, which keeps only the newest frame of a stack."""
+        first, *others = (leaf.shape for leaf in self.columns)
+        return [first[1:] if self.stack else first, *others]
+
+    @property
     def step_bytes(self) -> int:
-        """The size of one observation, one action, a reward and two flags."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in [*self.columns, self.action]) + 6
+        """The size in a store of one observation, one action, a reward and two flags."""
+        pairs = zip([*self.columns, self.action], [*self.stored_shapes, self.action.shape], strict=True)
+        return sum(math.prod(shape) * leaf.dtype.itemsize for leaf, shape in pairs) + 6
 
     def zeros(self, *lead: int) -> list[Array]:
         return [leaf.zeros(*lead) for leaf in self.columns]

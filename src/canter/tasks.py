@@ -96,10 +96,13 @@ class TaskSet:
                     f"The tasks {first.name} and {member.name} cannot share an agent: {reason}. "
                     "Make them alike with wrappers, or train them apart."
                 )
+        stacks = {member.spaces.stack for member in members}
+        is_stacked_alike = len(stacks) == 1 and first.spaces.leaves[0].is_image  # others are padded
         self.spaces = Spaces(
             *padding.widest([member.spaces for member in members]),
             tasks=len(members),
             descriptor_size=len(first.descriptor or ()),
+            stack=first.spaces.stack if is_stacked_alike else None,
         )
         self.bodies = [Body(member, self.spaces, index) for index, member in enumerate(members)]
         self.has_descriptors = first.descriptor is not None

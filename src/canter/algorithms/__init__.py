@@ -2,10 +2,12 @@
 
 from canter.algorithms.base import ActorCritic, Algorithm, Job
 from canter.algorithms.deterministic import Deterministic, DeterministicState
+from canter.algorithms.epsilon_greedy import EpsilonGreedy, ValueState
 from canter.algorithms.maximum_entropy import EntropyState, MaximumEntropy
 from canter.algorithms.off_policy import OffPolicy
 from canter.algorithms.on_policy import Episodic, OnPolicy, Rollouts
 from canter.algorithms.policy_gradient import PolicyGradient, PolicyState
+from canter.by_input import by_input
 
 __all__ = [
     "ActorCritic",
@@ -14,6 +16,7 @@ __all__ = [
     "DeterministicState",
     "EntropyState",
     "Episodic",
+    "EpsilonGreedy",
     "Job",
     "MaximumEntropy",
     "OffPolicy",
@@ -21,4 +24,6 @@ __all__ = [
     "PolicyGradient",
     "PolicyState",
     "Rollouts",
+    "ValueState",
+    "by_input",
 ]

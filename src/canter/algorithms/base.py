@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from canter import nn
+from canter.by_input import ByInput, by_input
 from canter.errors import CanterError, refuse_unknown
 from canter.lazy import jax
 from canter.perception import Perception
+from canter.pictures import ENCODERS, is_picture
 from canter.settings import Auto, Code, Count, Fraction, NonNegative, Positive, Settings, Span
 from canter.spaces import Spaces
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu", "mish"]
-_OPTIMIZERS = ("adam", "adamw", "rmsprop", "adagrad", "sgd")
+_OPTIMIZERS = ("adam", "adamw", "radam", "rmsprop", "adagrad", "sgd")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Algorithm(Settings, abc.ABC):
     lr_decay: Fraction = 0.0
     """The part of the learning rate that is lost, linearly, by the end of the run."""
     optimizer: Code = "adam"
-    """adam, adamw, rmsprop, adagrad, sgd, or an Optax transformation (file.py:name)."""
+    """adam, adamw, radam, rmsprop, adagrad, sgd, or an Optax transformation (file.py:name)."""
     weight_decay: NonNegative | None = None
     """Decoupled for adamw, where None means 0.01; an L2 penalty otherwise."""
     max_grad_norm: Positive | None = None
@@ -52,7 +54,7 @@ class Algorithm(Settings, abc.ABC):
     layer_norm: bool = False
     """Layer normalisation in the networks that estimate values."""
     encoder: Code = None
-    """Your own network before the hidden layers: (inputs, key) -> network (file.py:name)."""
+    """Of images: small, nature or flat; None picks. Or your own network (file.py:name)."""
     memory: Literal["lstm", "gru"] | None = None
     """A recurrent layer before the hidden layers, for envs that hide part of their state."""
     memory_size: Count = 64
@@ -65,11 +67,14 @@ class Algorithm(Settings, abc.ABC):
     """Normalise observations by their running mean and deviation."""
     reward_scale: Positive | Auto = "auto"
     """Multiplies rewards for the learner. auto follows the size of the discounted return."""
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    """Of the updates' convolutions and hidden products. auto: bfloat16 where it is faster."""
 
     actions: ClassVar[Literal["bounded box", "discrete", "any"]] = "any"
     meaningless: ClassVar[dict[str, str]] = {}  # other algorithms' settings, and the reasons
     paper_settings: ClassVar[dict[str, Any]] = {}
     return_size: ClassVar[float] = 1.0  # the root mean square that reward_scale="auto" aims at
+    seeing: ClassVar[str] = "critic"  # the role whose model holds and trains the encoder of images
 
     def __new__(cls, *_: Any, **settings: Any) -> Self:
         cls.refuse_meaningless(settings)
@@ -92,6 +97,7 @@ class Algorithm(Settings, abc.ABC):
             "reward_scale": 1.0,
             "layer_norm": False,
             "lr_decay": 0.0,
+            "encoder": by_input("flat", images="nature"),
         }
         return cls(**plain | cls.paper_settings | overrides)
 
@@ -130,17 +136,41 @@ class Algorithm(Settings, abc.ABC):
 
     def automatic(self, job: Job) -> dict[str, Any]:
         """What each setting becomes if it is "auto"."""
-        return {}
+        is_faster = self.convolves and nn.has_fast_bfloat16()
+        return {"precision": "bfloat16" if is_faster else "float32"}
+
+    def fitted(self, spaces: Spaces) -> Self:
+        """The algorithm with the defaults and the encoder for pictures, or with the usual ones."""
+        chosen = {
+            name: value.images if spaces.has_pictures else value.usual
+            for name, value in self.as_dict().items()
+            if isinstance(value, ByInput)
+        }
+        encoder = chosen.get("encoder", self.encoder)
+        if encoder in (None, "flat"):
+            chosen["encoder"] = encoder or "small" if spaces.has_pictures else None
+        return dataclasses.replace(self, **chosen)
 
     def resolve(self, job: Job) -> Self:
         """The algorithm with its automatic settings filled in, if it can do the job."""
         self._refuse_actions(job.spaces)
-        chosen = {k: v for k, v in self.automatic(job).items() if getattr(self, k) == "auto"}
-        return dataclasses.replace(self, **chosen)
+        fitted = self.fitted(job.spaces)
+        if fitted.convolves and not any(map(is_picture, job.spaces.leaves)):
+            raise CanterError(
+                f"The encoder {self.encoder!r} is for images, but the observation space is "
+                f"{job.spaces.observation_space}. Declare an image as a Box of uint8 with two or "
+                "more axes, or leave encoder out."
+            )
+        chosen = {k: v for k, v in fitted.automatic(job).items() if getattr(fitted, k) == "auto"}
+        return dataclasses.replace(fitted, **chosen)
+
+    @property
+    def convolves(self) -> bool:
+        return self.encoder in ("small", "nature")
 
     def perception(self, spaces: Spaces) -> Perception:
         hindsight = bool(getattr(self, "hindsight", False))
-        return Perception(spaces, self.frames, self.memory is not None, hindsight)
+        return Perception(spaces, self.frames, self.memory is not None, hindsight, self.convolves)
 
     def hidden_of(self, role: str) -> tuple[int, ...]:
         own = getattr(self, f"{role}_hidden", None)
@@ -159,17 +189,19 @@ class Algorithm(Settings, abc.ABC):
         """Raise if the user changed a setting that would have no effect."""
         for name in names:
             default = self.__dataclass_fields__[name].default
-            if getattr(self, name) not in (default, self.paper_settings.get(name, default)):
+            defaults = [default, self.paper_settings.get(name, default)]
+            defaults += [each.images for each in defaults if isinstance(each, ByInput)]
+            if getattr(self, name) not in defaults:
                 raise CanterError(f"{name} has no effect {because}. Leave it out.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.memory is None:
             self.refuse_unused("memory_size", "sequence_length", because="without memory")
-        if not (self.encoder is None or callable(self.encoder)):
+        if not (self.encoder is None or callable(self.encoder) or self.encoder in ENCODERS):
             raise CanterError(
-                f"encoder is {self.encoder!r}. Give a function (inputs, key) -> network, which "
-                "on the command line is file.py:name."
+                f"encoder is {self.encoder!r}. Give one of {', '.join(ENCODERS)} for images, or a "
+                "function (inputs, key) -> network, which on the command line is file.py:name."
             )
         rules = {name: rule for name, rule in self.as_dict().items() if name.endswith("optimizer")}
         for name, rule in rules.items():

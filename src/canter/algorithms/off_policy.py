@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 
 from canter import nn
 from canter.algorithms.base import Algorithm, Job
+from canter.by_input import by_input
 from canter.errors import CanterError
 from canter.lazy import jax
 from canter.settings import Auto, Count, Fraction, Rate, Whole, WholeSpan
 
-_REPLAY_BYTES = 2 * 10**9
+_REPLAY_BYTES = 1_980_000_000  # 2 GB, less room for priorities and carries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class OffPolicy(Algorithm):
     gamma: Fraction | Auto = "auto"  # type: ignore[assignment]  # a number in an instance
     """Discount for each step. auto: 0.99, and 0.97 with hindsight."""
     layer_norm: bool = True
-    batch_size: Count = 128
+    batch_size: Count = by_input(128, images=64)
     """Transitions in each gradient step."""
     buffer_size: Count | Auto = "auto"
     """Steps that the replay holds. auto: the whole run, up to a million steps and 2 GB."""
@@ -47,8 +48,6 @@ class OffPolicy(Algorithm):
     """Also learn as if a goal that was achieved had been desired. True means future."""
     hindsight_fraction: Rate = 0.8
     """The part of each batch whose goals are substituted."""
-    precision: Literal["float32", "bfloat16", "auto"] = "auto"
-    """Of the updates' products between hidden layers. auto: bfloat16 where it is faster."""
 
     return_size: ClassVar[float] = 10.0
 
@@ -94,7 +93,8 @@ class OffPolicy(Algorithm):
 
     def automatic(self, job: Job) -> dict[str, Any]:
         fits = _REPLAY_BYTES // job.spaces.step_bytes
-        is_large = len(self.hidden) > 1 and min(self.batch_size, *self.hidden) >= 100
+        is_wide = len(self.hidden) > 1 and min(self.batch_size, *self.hidden) >= 100
+        is_large = is_wide or self.convolves
         return super().automatic(job) | {
             "precision": "bfloat16" if is_large and nn.has_fast_bfloat16() else "float32",
             # An episode's final observation takes a row too, so a run fills at most twice `steps`.

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from canter import nn
 from canter.algorithms.base import Activation, Algorithm, Job
+from canter.by_input import by_input
 from canter.lazy import jax
 from canter.settings import Auto, Count, Positive
 
@@ -16,7 +17,7 @@ from canter.settings import Auto, Count, Positive
 class OnPolicy(Algorithm):
     """An algorithm that computes its targets once for a set of fresh steps, and then updates."""
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: tuple[Count, ...] = by_input((64, 64), images=())
     activation: Activation = "tanh"
     max_grad_norm: Positive | None = 0.5
 
@@ -44,13 +45,13 @@ class Rollouts(OnPolicy):
     """It learns after a fixed number of steps."""
 
     rollout: Count | Auto = "auto"
-    """Steps for each env between updates. auto: 2,048 over all envs, and fewer in a short run."""
+    """Steps for each env between updates. auto: 2,048 in all; 1,024 of images; fewer if short."""
 
     def default_envs(self) -> int:
         return 8 if self.rollout == "auto" else min(max(2048 // self.rollout, 1), 8)
 
     def automatic(self, job: Job) -> dict[str, Any]:
-        total = min(max(job.steps // 40, 256), 2048, job.steps)
+        total = min(max(job.steps // 40, 256), 1024 if job.spaces.has_pictures else 2048, job.steps)
         shortest = min(32, job.steps // job.envs)  # advantages need some steps to look ahead
         return super().automatic(job) | {"rollout": max(total // job.envs, shortest, 1)}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from canter import nn
 from canter.algorithms.base import ActorCritic, Job
 from canter.algorithms.on_policy import OnPolicy
+from canter.by_input import by_input
 from canter.lazy import jax, jnp
 from canter.settings import NonNegative, Positive
 
@@ -22,14 +23,20 @@ class PolicyState(NamedTuple):
 class PolicyGradient(ActorCritic, OnPolicy):
     """A stochastic policy and a state value, with the two steps that train them."""
 
-    entropy_bonus: NonNegative = 0.0
+    entropy_bonus: NonNegative = by_input(0.0, images=0.01)
     """Weight of the policy's entropy in its objective."""
     initial_std: Positive = 1.0
     """A Box action's first deviation, in halves of its range."""
+    value_weight: Positive = 0.5
+    """Weight of the critic's loss beside the actor's, in the encoder of images that they share."""
+
+    seeing = "actor"
 
     def resolve(self, job: Job) -> Self:
         if not job.spaces.action.is_box:
             self.refuse_unused("initial_std", because="on actions that are not a Box")
+        if not self.fitted(job.spaces).convolves:
+            self.refuse_unused("value_weight", because="without an encoder of images")
         return super().resolve(job)
 
     def init(self, build: nn.Builder) -> PolicyState:
@@ -62,24 +69,23 @@ class PolicyGradient(ActorCritic, OnPolicy):
     ) -> nn.Update[PolicyState]:
         """Step the actor up `objective(log_prob)`, and the critic towards `extras["return"]`."""
 
-        def actor_loss(actor: nn.Network) -> tuple[jax.Array, Any]:
-            policy = actor(batch.now)
+        def losses(actor: nn.Network, critic: nn.Network | None = None) -> tuple[Any, Any]:
+            now = actor.encoder.sharing(batch.now)
+            policy = actor(now)
             log_prob, entropy = policy.log_prob(batch.extras["unclipped"]), policy.entropy()
-            gain = objective(log_prob) + self.entropy_bonus * entropy
-            return -batch.mean(gain), (log_prob - batch.extras["log_prob"], entropy)
+            each = [-batch.mean(objective(log_prob) + self.entropy_bonus * entropy)]
+            log_ratio, errors = log_prob - batch.extras["log_prob"], batch.extras["return"]
+            metrics = {
+                "policy_gradient_loss": each[0],
+                "entropy_loss": -batch.mean(entropy),
+                "approx_kl": batch.mean(jnp.expm1(log_ratio) - log_ratio),
+            }
+            if critic is not None:
+                errors -= critic(now)
+                metrics["value_loss"] = batch.mean(errors**2)
+                each.append(metrics["value_loss"] * (self.value_weight if self.convolves else 1))
+            return each, (abs(errors), metrics)
 
-        def critic_loss(critic: nn.Network) -> tuple[jax.Array, jax.Array]:
-            errors = batch.extras["return"] - critic(batch.now)
-            return batch.mean(errors**2), errors
-
-        actor, (log_ratio, entropy) = state.actor.minimize(actor_loss, clock)
-        metrics = {
-            "policy_gradient_loss": actor.loss,
-            "entropy_loss": -batch.mean(entropy),
-            "approx_kl": batch.mean(jnp.expm1(log_ratio) - log_ratio),
-        }
-        if state.critic is None:
-            return nn.Update(PolicyState(actor, None), abs(batch.extras["return"]), metrics)
-        critic, errors = state.critic.minimize(critic_loss, clock)
-        metrics["value_loss"] = critic.loss
-        return nn.Update(PolicyState(actor, critic), abs(errors), metrics)
+        models = [model for model in (state.actor, state.critic) if model is not None]
+        (actor, *critic), (errors, metrics) = nn.minimize_together(models, losses, clock)
+        return nn.Update(PolicyState(actor, critic[0] if critic else None), errors, metrics)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import PolicyGradient, PolicyState, Rollouts
+from canter.algorithms import PolicyGradient, PolicyState, Rollouts, by_input
 from canter.lazy import jax, jnp
 from canter.settings import Count, Fraction, Positive
 
@@ -15,11 +15,12 @@ from canter.settings import Count, Fraction, Positive
 class PPO(PolicyGradient, Rollouts):
     """Proximal Policy Optimisation: any action space, and the first choice for a cheap env."""
 
+    lr: Positive = by_input(1e-3, images=5e-4)
     lr_decay: Fraction = 1.0
     initial_std: Positive = 0.6
-    epochs: Count = 10
+    epochs: Count = by_input(10, images=3)
     """Passes over each rollout."""
-    batch_size: Count = 256
+    batch_size: Count = by_input(256, images=64)
     """The most steps in each gradient step."""
     gae_lambda: Fraction = 0.95
     """How far advantages look ahead: 0 is one step, 1 the whole rollout."""
@@ -29,9 +30,11 @@ class PPO(PolicyGradient, Rollouts):
     """Standardise the advantages of each minibatch."""
 
     paper_settings: ClassVar[dict[str, Any]] = {
-        "lr": 3e-4,
-        "rollout": 2048,
-        "batch_size": 64,
+        "lr": by_input(3e-4, images=2.5e-4),
+        "lr_decay": by_input(0.0, images=1.0),
+        "rollout": by_input(2048, images=128),
+        "batch_size": by_input(64, images=256),
+        "clip": by_input(0.2, images=0.1),
         "initial_std": 1.0,
     }
 

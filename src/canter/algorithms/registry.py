@@ -6,6 +6,7 @@ from canter.algorithms.crossq import CrossQ
 from canter.algorithms.ddpg import DDPG
 from canter.algorithms.dqn import DQN
 from canter.algorithms.ppo import PPO
+from canter.algorithms.pqn import PQN
 from canter.algorithms.qtopt import QTOpt
 from canter.algorithms.reinforce import REINFORCE
 from canter.algorithms.sac import SAC
@@ -15,5 +16,5 @@ from canter.algorithms.tqc import TQC
 
 BUILT_IN: dict[str, type[Algorithm]] = {
     each.__name__.lower(): each
-    for each in (SAC, TD3, DDPG, SVG, QTOpt, TQC, CrossQ, DQN, PPO, A2C, REINFORCE)
+    for each in (SAC, TD3, DDPG, SVG, QTOpt, TQC, CrossQ, DQN, PQN, PPO, A2C, REINFORCE)
 }

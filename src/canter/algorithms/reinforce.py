@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import Episodic, PolicyGradient, PolicyState
+from canter.algorithms import Episodic, PolicyGradient, PolicyState, by_input
 from canter.lazy import jax
 from canter.settings import Fraction, Positive
 
@@ -15,7 +15,7 @@ from canter.settings import Fraction, Positive
 class REINFORCE(PolicyGradient, Episodic):
     """REINFORCE: makes each action likelier in proportion to the return that followed it."""
 
-    lr: Positive = 3e-3
+    lr: Positive = by_input(3e-3, images=1e-3)
     lr_decay: Fraction = 1.0
     baseline: bool = True
     """Subtract a learned state value from the return. It also values a truncated episode's end."""
@@ -25,6 +25,7 @@ class REINFORCE(PolicyGradient, Episodic):
     paper_settings: ClassVar[dict[str, Any]] = {
         "lr": 1e-3,
         "episodes": 1,
+        "entropy_bonus": 0.0,
         "baseline": False,
         "normalize_advantage": False,
         "max_grad_norm": None,
@@ -33,7 +34,7 @@ class REINFORCE(PolicyGradient, Episodic):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.baseline:
-            unused = "critic_lr", "critic_optimizer", "layer_norm", "actor_hidden"
+            unused = "critic_lr", "critic_optimizer", "layer_norm", "actor_hidden", "value_weight"
             self.refuse_unused(*unused, because="with baseline=False")
 
     def init(self, build: nn.Builder) -> PolicyState:

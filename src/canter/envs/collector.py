@@ -77,13 +77,14 @@ class Collector:
             self._returns += row.reward
         else:
             self._returns[first:last] += row.reward[first:last]
-        for lane, info in endings:
-            episode = Episode(lane, float(self._returns[lane]), self.length(lane) + 1, info)
+        for lane, info, totals, goes_on in endings:
+            reward, length = totals or (float(self._returns[lane]), self.length(lane) + 1)
             self._returns[lane] = 0
             self._started[lane] = self.iterations + 1 + lanes.steps_to_reset
-            self.episodes += 1
             self.restarted.append(lane)
-            self._on_episode(episode)
+            if not goes_on:
+                self.episodes += 1
+                self._on_episode(Episode(lane, reward, length, info))
         self._next_lane = last % lanes.count
         if self._next_lane:
             return False

@@ -67,7 +67,7 @@ class Copies(Lanes):
             if terminated or truncated:
                 row.terminated[lane] = bool(terminated)
                 row.ended[lane] = True
-                endings.append((lane, dict(info or {})))  # `reset` may reuse the dict
+                endings.append(Ending(lane, dict(info or {})))  # `reset` may reuse the dict
                 self._restart(lane)
         return endings
 

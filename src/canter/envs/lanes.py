@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,16 @@ from canter.spaces import Spaces
 from canter.steps import Steps
 from canter.tasks import TaskSet
 
-Ending = tuple[int, dict[str, Any]]  # a lane, and the info of its episode's last step
-
 _SHIMMY = "or wrap the env in shimmy's GymV21CompatibilityV0"
+
+
+class Ending(NamedTuple):
+    """The end of an episode as a learner sees it."""
+
+    lane: int
+    info: dict[str, Any]  # of its last step
+    totals: tuple[float, int] | None = None  # the return and length to log, if they are not its own
+    goes_on: bool = False  # for the logs: only a life has ended
 
 
 class Lanes(abc.ABC):

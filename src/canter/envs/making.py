@@ -13,11 +13,14 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from canter import user_code
+from canter.envs import atari_ids
+from canter.envs.atari import Atari, emulators
 from canter.envs.copies import Copies
 from canter.envs.lanes import Lanes
+from canter.envs.stacking import stack_of
 from canter.envs.vector import Vector
 from canter.envs.wrappers import TimeLimit, check_first_step
-from canter.errors import CanterError
+from canter.errors import CanterError, missing_extra
 from canter.spaces import Spaces
 
 Env = str | Callable[..., Any] | gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]
@@ -45,6 +48,13 @@ class EnvRecipe:
                 f"env_args cannot reach {self.name}, which is already built. Pass its class, or a "
                 "function that makes it."
             )
+        if self.is_atari:  # every setting is spelled out, so that an agent is saved with them all
+            settings = atari_ids.preprocessing(self.name, self.arguments)
+            object.__setattr__(self, "arguments", settings.as_dict())
+
+    @property
+    def is_atari(self) -> bool:
+        return atari_ids.is_preprocessed(self.env, self.arguments)
 
     @property
     def is_instance(self) -> bool:
@@ -64,11 +74,13 @@ class EnvRecipe:
     def build(
         self,
         count: int | None,
-        preferred: int = 1,
+        preferred: Callable[[Spaces], int] = lambda spaces: 1,
         apart_from: Sequence[Lanes] = (),
         as_task: bool = False,
     ) -> Lanes:
-        """`count` lanes; if None, `preferred` lanes or as many as an env that is built has."""
+        """`count` lanes; if None, as many as are preferred, or as an env that is built has."""
+        if self.is_atari:
+            return self._atari(count, preferred)
         owned = not self.is_instance
         make = self._factory()
         envs = [make()]
@@ -88,7 +100,8 @@ class EnvRecipe:
                         f"envs={count} needs copies, but {self.name} is already built and cannot "
                         "be copied. Pass its id, its class or a function that makes it."
                     )
-                while owned and len(envs) < (count or preferred):
+                count = count or preferred(self._spaces(envs[0]))
+                while owned and len(envs) < count:
                     envs.append(make())
                 lanes = self._copies(envs, owned)
             in_use = lanes.objects + [each for other in apart_from for each in other.objects]
@@ -117,14 +130,30 @@ class EnvRecipe:
             )
         return Vector(self.name, env, owned=owned)
 
-    def _copies(self, envs: list[Any], owned: bool) -> Copies:
+    def _atari(self, count: int | None, preferred: Callable[[Spaces], int]) -> Atari:
+        spec, settings = atari_ids.game_of(self.env), atari_ids.Preprocessing(**self.arguments)
+        assert spec is not None
+
+        def lanes(count: int) -> Atari:
+            env = emulators(spec.kwargs["game"], count, settings)
+            return Atari(self.name, env, settings, self.max_episode_steps)
+
+        if count is None:
+            with contextlib.closing(lanes(1)) as first:
+                count = preferred(first.spaces)
+        return lanes(count)
+
+    def _spaces(self, env: Any) -> Spaces:
+        declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
         try:
-            spaces, *others = (
-                Spaces(getattr(env, "observation_space", None), getattr(env, "action_space", None))
-                for env in envs
-            )
+            return Spaces(*declared, stack=stack_of(env))
         except CanterError as error:
             raise CanterError(f"{self.name}: {error}") from None
+
+    def _copies(self, envs: list[Any], owned: bool) -> Copies:
+        spaces, *others = map(self._spaces, envs)
+        if any(other.stack != spaces.stack for other in others):
+            spaces.stack = None
         for difference in filter(None, map(spaces.difference, others)):
             raise CanterError(f"The copies of {self.name} differ: in one, {difference}.")
         if self.max_episode_steps is not None and not self._is_id:
@@ -155,6 +184,8 @@ class EnvRecipe:
         if ":" in self.name and "" not in sys.path and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))  # as `python -m canter` finds a module there
         arguments: dict[str, Any] = {"disable_env_checker": True} | self.arguments
+        if atari_ids.game_of(self.env):
+            arguments.pop("preprocess", None)
         if self.max_episode_steps is not None:
             arguments["max_episode_steps"] = self.max_episode_steps
         with self._explaining():
@@ -167,10 +198,7 @@ class EnvRecipe:
         except (gymnasium.error.Error, ImportError) as error:
             extra = next((x for module, x in _EXTRAS.items() if module in str(error).lower()), None)
             if extra and isinstance(error, gymnasium.error.DependencyNotInstalled):
-                raise CanterError(
-                    f"{self.name} needs Canter's {extra} extra. In Canter's folder, run: "
-                    f'pip install ".[{extra}]"'
-                ) from error
+                raise missing_extra(self.name, extra) from error
             raise CanterError(
                 f"Cannot make {self.name}: {error} (An env is a registered id such as Pendulum-v1, "
                 "package.module:Id-v0 or file.py:Name.)"

@@ -61,12 +61,12 @@ class Multitask(Lanes):
             member.steps = self.steps  # for its messages
             ended = member.step(own, range(lane // count, its_lanes[-1] // count + 1))
             self.steps = member.steps
-            endings += [(copy * count + task, info) for copy, info in ended]
+            endings += [x._replace(lane=x.lane * count + task) for x in ended]
             body.share(member.observation, self._current_of[task])
             body.share(own.next_observation, self._results_of[task])
         for column, result in zip(row.next_observation, self._results, strict=True):
             column[...] = result
-        return sorted(endings, key=lambda ending: ending[0])
+        return sorted(endings, key=lambda ending: ending.lane)
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         results = [member.call(method, *args, **kwargs) for member in self._members]

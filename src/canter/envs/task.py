@@ -1,7 +1,7 @@
 """A list of envs as the tasks of one agent."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from canter.envs.making import Env, EnvRecipe
 from canter.envs.multitask import Multitask
 from canter.errors import CanterError
 from canter.settings import Count, checked
+from canter.spaces import Spaces
 from canter.tasks import Member, TaskSet, read_descriptor
 
 
@@ -60,16 +61,24 @@ def task_names(tasks: list[Task]) -> list[str]:
 
 
 def build_tasks(
-    tasks: list[Task], recipes: list[EnvRecipe], copies: int | None, preferred: int
+    tasks: list[Task],
+    recipes: list[EnvRecipe],
+    copies: int | None,
+    preferred: Callable[[Spaces], int],
 ) -> Multitask:
-    """`copies` of each task's env; if None, about `preferred` in all."""
-    if copies is None:
-        copies = 1 if any(x.is_instance for x in recipes) else max(preferred // len(tasks), 1)
+    """`copies` of each task's env; if None, about as many as are `preferred` in all."""
+    if copies is None and any(recipe.is_instance for recipe in recipes):
+        copies = 1
+
+    def share(spaces: Spaces) -> int:
+        return max(preferred(spaces) // len(tasks), 1)
+
     built: list[Lanes] = []
     members = []
     with contextlib.ExitStack() as on_failure:
         for task, recipe, name in zip(tasks, recipes, task_names(tasks), strict=True):
-            lanes = recipe.build(copies, apart_from=built, as_task=True)
+            lanes = recipe.build(copies, share, built, as_task=True)
+            copies = lanes.count
             on_failure.callback(lanes.close)
             lanes.name = name
             built.append(lanes)

@@ -124,7 +124,7 @@ class Vector(Lanes):
         if row.info is not None:
             for lane, has_ended in enumerate(row.ended):
                 row.info[lane] = kept_info(_lane_info(last_infos if has_ended else infos, lane))
-        return [(lane, _lane_info(last_infos, lane)) for lane in ended]
+        return [Ending(lane, _lane_info(last_infos, lane)) for lane in ended]
 
     def _see(
         self,

@@ -30,7 +30,9 @@ __all__ = [
     "epsilon_greedy",
     "has_fast_bfloat16",
     "huber",
+    "lambda_returns",
     "lowest_share",
+    "minimize_together",
     "normal",
     "quantile_huber",
     "rollout_targets",
@@ -58,10 +60,10 @@ if TYPE_CHECKING:
         StochasticPolicy,
     )
     from canter.nn.layers import MLP, Linear, Network
-    from canter.nn.model import Model
+    from canter.nn.model import Model, minimize_together
     from canter.nn.quantiles import lowest_share, quantile_huber
     from canter.nn.renorm import Renorm
-    from canter.nn.returns import advantages, huber, rollout_targets
+    from canter.nn.returns import advantages, huber, lambda_returns, rollout_targets
     from canter.nn.search import cross_entropy_search
 else:
     __getattr__ = lazy_names(
@@ -87,10 +89,10 @@ else:
                 "StochasticPolicy",
             ],
             "layers": ["MLP", "Linear", "Network"],
-            "model": ["Model"],
+            "model": ["Model", "minimize_together"],
             "quantiles": ["lowest_share", "quantile_huber"],
             "renorm": ["Renorm"],
-            "returns": ["advantages", "huber", "rollout_targets"],
+            "returns": ["advantages", "huber", "lambda_returns", "rollout_targets"],
             "search": ["cross_entropy_search"],
         },
     )

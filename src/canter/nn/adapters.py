@@ -9,15 +9,11 @@ from jax import Array
 
 from canter.action_map import ActionMap
 from canter.leaf import Leaf
-from canter.nn.exchange import View
+from canter.nn.exchange import Picture, View
 from canter.perception import Perception
+from canter.pictures import brightest
 
 _MOST_DEVIATIONS = 10.0
-
-
-def is_normalised(leaf: Leaf) -> bool:
-    """Measurements are; images, flags and choices have a known range."""
-    return leaf.is_box and not leaf.is_image and leaf.dtype != bool
 
 
 class Scales(NamedTuple):
@@ -25,7 +21,7 @@ class Scales(NamedTuple):
 
     # Each starts with [task] if the tasks have their own.
     mean: list[Any]  # [size] for each normalised column; empty if observations are left raw
-    gain: list[Any]  # 1 / deviation
+    gain: list[Any]  # 1 / deviation; a picture has one for all its pixels and tasks
     reward: Any  # multiplies rewards
     reward_limit: Any  # bounds a scaled reward that is far larger than any before it
 
@@ -37,11 +33,13 @@ class Scales(NamedTuple):
 
 
 def view(perception: Perception, scales: Scales, columns: Sequence[Array]) -> View:
-    """Raw columns [..., *shape], or [..., frames, *shape], as float vectors [..., inputs]."""
+    """Raw columns [..., *shape], or [..., frames, *shape], as float vectors [..., inputs].
+
+    Pictures stay raw, and have no scales yet.
+    """
     spaces = perception.spaces
     task = None if spaces.task is None else columns[spaces.task]
-    normalised = [index for index, leaf in enumerate(spaces.columns) if is_normalised(leaf)]
-    moments = dict(zip(normalised, zip(scales.mean, scales.gain, strict=True), strict=False))
+    moments = _moments(perception, scales)
 
     def part(index: int) -> Array:
         leaf = spaces.columns[index]
@@ -58,8 +56,25 @@ def view(perception: Perception, scales: Scales, columns: Sequence[Array]) -> Vi
         jnp.concatenate(list(map(part, indices)), -1) if indices else None
         for indices in (perception.early, perception.late)
     )
-    assert early is not None
-    return View(early, task, None if spaces.blocked is None else columns[spaces.blocked] == 0, late)
+    pictures = [Picture(columns[index]) for index in perception.pictures] or None
+    if early is None:
+        first = perception.pictures[0]
+        early = jnp.zeros((*columns[first].shape[: -len(perception.shape_of(first))], 0))
+    mask = None if spaces.blocked is None else columns[spaces.blocked] == 0
+    return View(early, task, mask, late, pictures=pictures)
+
+
+def scaled_pictures(perception: Perception, scales: Scales, raw: list[Picture]) -> list[Picture]:
+    moments, scaled = _moments(perception, scales), []
+    for index, picture in zip(perception.pictures, raw, strict=True):
+        leaf = perception.spaces.columns[index]
+        mean, gain = moments.get(index, (jnp.zeros(leaf.size), jnp.float32(1 / brightest(leaf))))
+        scaled.append(Picture(picture.values, mean.reshape(leaf.shape), gain))
+    return scaled
+
+
+def _moments(perception: Perception, scales: Scales) -> dict[int, tuple[Array, Array]]:
+    return dict(zip(perception.normalised, zip(scales.mean, scales.gain, strict=True), strict=False))
 
 
 def _spread(moment: Array, task: Array | None, values: Array) -> Array:

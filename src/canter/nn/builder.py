@@ -15,7 +15,9 @@ from canter.nn.layers import MLP, BatchNorm, Encoder, LayerNorm, Linear, Network
 from canter.nn.memory import CELLS, Memory
 from canter.nn.model import Layout, Model
 from canter.nn.optimizers import Optimizer
+from canter.nn.vision import Tower, Vision
 from canter.perception import Perception
+from canter.pictures import row_axis
 
 _ENCODER_FORM = (
     "Give a function (inputs, key) -> network, where the network is a callable pytree that maps "
@@ -41,7 +43,8 @@ class NetworkSettings(Protocol):
 class Builder:
     """What `Algorithm.init` gets. First weights are drawn on the host, so nothing is compiled."""
 
-    def __init__(self, settings: NetworkSettings, perception: Perception, seed: int) -> None:
+    def __init__(self, settings: NetworkSettings, perception: Perception, seed: int, seeing: str | None = None) -> None:
+        """The first model whose role is `seeing`, or the first of all, encodes the pictures."""
         spaces = perception.spaces
         self.rng = np.random.default_rng(seed)
         self.action_size = spaces.action.size
@@ -51,6 +54,9 @@ class Builder:
         self.carries = 0  # the width of the carries of all the memories built so far
         self._inputs = perception.inputs
         self._late_inputs = perception.late_inputs
+        self._seeing = seeing
+        self._vision = self._towers(perception) if perception.pictures else None
+        self._inputs += self._vision.features if self._vision else 0
 
     def model(
         self, role: str, head: Callable[..., Any], *, target: bool = False, **options: Any
@@ -63,6 +69,8 @@ class Builder:
         if self._settings.memory is not None:
             encoder = Encoder(encoder.network, self._memory(self._settings.memory, features))
             features += self._settings.memory_size
+        if self._vision and self._seeing in (role, None):
+            encoder, self._vision = Encoder(None, encoder.memory, self._vision), None
         network = Network(encoder, head(self, features + self._late_inputs, **options))
         return _model(network, Optimizer(**self._settings.optimizer_of(role)), target)
 
@@ -85,10 +93,7 @@ class Builder:
         normalised = critic and settings.layer_norm
         return MLP(
             [self.linear(a, b, gain) for a, b in itertools.pairwise(widths)],
-            [
-                LayerNorm(self.full(width, 1), self.full(width, 0)) if normalised else None
-                for width in widths[1:]
-            ],
+            [self.layer_norm(width) if normalised else None for width in widths[1:]],
             getattr(jax.nn, settings.activation),
             widths[-1],
             [BatchNorm(self.full(width, 1), self.full(width, 0)) for width in widths if batch_norm],
@@ -115,6 +120,14 @@ class Builder:
             weight, bias = q if inputs >= outputs else q.T, np.zeros(outputs)
         return Linear(weight, bias)
 
+    def rectified(self, inputs: int, outputs: int) -> Linear:
+        """A layer that keeps the size of its input through a ReLU (He et al., 2015)."""
+        weight: Any = self.rng.standard_normal((inputs, outputs), np.float32) * (2 / inputs) ** 0.5
+        return Linear(weight, self.full(outputs, 0))
+
+    def layer_norm(self, width: int) -> LayerNorm:
+        return LayerNorm(self.full(width, 1), self.full(width, 0))
+
     @staticmethod
     def full(size: int, value: float) -> Any:
         return np.full(size, value, np.float32)
@@ -127,9 +140,17 @@ class Builder:
         self.carries = span[1]
         return Memory(fresh.weight, self.full(gates * size, 0), recurrent, cell, span)
 
+    def _towers(self, perception: Perception) -> Vision:
+        settings, towers = self._settings, []
+        for index in perception.pictures:
+            axis = row_axis(perception.spaces.columns[index].shape) + perception.is_stacked[index]
+            shape = perception.shape_of(index)
+            towers.append(Tower(self, settings.encoder, shape, axis, settings.layer_norm))
+        return Vision(towers)
+
     def _encoder(self) -> tuple[Encoder, int]:
         network = self._settings.encoder
-        if network is None:
+        if not callable(network):
             return Encoder(None), self._inputs
         try:
             if not any(map(eqx.is_array, jax.tree.leaves(network))):

@@ -13,6 +13,14 @@ from canter.perception import Past
 State = TypeVar("State")
 
 
+class Picture(NamedTuple):
+    """Raw pixels. An encoder reads them as (values - mean) * gain."""
+
+    values: Array  # [..., *shape]
+    mean: Any = None
+    gain: Any = None
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class View:
@@ -28,6 +36,8 @@ class View:
     # All else is [sequence * step], and so are the encoder's outputs.
     burn_in: int = field(default=0, metadata={"static": True})  # times before the first step
     at: Array | None = None  # [sequence, step]: the time of each step; None if they are in order
+    pictures: list[Picture] | None = None  # they lie like `values`, which leaves them out
+    seen: Array | None = None  # [..., features]: the pictures, as the shared encoder gave them
 
     def used(self, action: Array) -> Array:
         """A Box action [..., size], with zeros in the dimensions that its task lacks."""

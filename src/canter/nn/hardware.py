@@ -1,6 +1,8 @@
 """Every choice that depends on the machine, and every option given to JAX or its compiler."""
 
+import ctypes
 import os
+import platform
 from typing import Any
 
 import jax
@@ -9,6 +11,8 @@ import numpy._core._multiarray_umath as numpy_internals  # type: ignore[import-n
 # In weights times rows. Below these, waking a thread costs more than it gives.
 _WORTH_THREADS = 10_000_000
 _WORTH_SPLITTING_LOOPS = 100_000_000
+_CACHED_VALUES = 6_000_000
+_KEPT_BYTES = 256 * 2**20
 
 
 def configure_jax() -> None:
@@ -20,11 +24,29 @@ def configure_jax() -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def keep_scratch_memory() -> None:
+    """Stop glibc from handing each call's scratch memory back to the system.
+
+    Convolutions need megabytes of it, and faulting its pages in again can double a call's time.
+    """
+    is_chosen = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_chosen:
+        trim_threshold, mmap_threshold = -1, -3
+        for option in trim_threshold, mmap_threshold:
+            ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
+
+
 def has_fast_bfloat16() -> bool:
     """Whether JAX runs on a CPU with instructions for bfloat16 products."""
     configure_jax()
     features = getattr(numpy_internals, "__cpu_features__", {})
     return jax.default_backend() == "cpu" and bool(features.get("AVX512BF16"))
+
+
+def pictures_at_once(values_of_each: int) -> int:
+    """On a CPU, as many as keep a convolution's values in the cache. More take twice as long."""
+    room = _CACHED_VALUES if jax.default_backend() == "cpu" else 100 * _CACHED_VALUES
+    return max(room // values_of_each, 1)
 
 
 def compiler_options(work: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Layers, and the pairing of an encoder with a head."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -80,15 +81,17 @@ class MLP(eqx.Module):
 
 
 class Encoder(eqx.Module):
-    """A user's network of one observation, if there is one, and then any memory.
+    """Convolutions or a user's network of one observation, if there are any, and then any memory.
 
     The features of the present pass beside the memory too, so it need only hold the past.
     """
 
     network: Callable[[Array], Array] | None
     memory: Memory | None = None
+    vision: Callable[..., Array] | None = None  # one network has it, and the others use `view.seen`
 
     def __call__(self, view: View) -> View:
+        view = self._joined(view)
         if self.memory is None or view.past is None:
             parts = [self.features(view.values)]
         elif view.past.carry.ndim == view.values.ndim:
@@ -97,6 +100,12 @@ class Encoder(eqx.Module):
             parts = [self._unroll(view)]
         parts += [] if view.late is None else [view.late]
         return View(jnp.concatenate(parts, -1), view.task, view.action_mask)
+
+    def sharing(self, view: View) -> View:
+        """The view with its pictures encoded, so that others' gradients reach this encoder too."""
+        if self.vision is None or view.pictures is None:
+            return view
+        return replace(view, pictures=None, seen=self.vision(view.pictures))
 
     def features(self, x: Array) -> Array:
         if self.network is None:
@@ -108,7 +117,14 @@ class Encoder(eqx.Module):
         """The memory's carry once it has seen a view of single steps."""
         assert self.memory is not None and view.past is not None
         past = view.past._replace(carry=self.memory.own(view.past.carry))
-        return self.memory.step(self.features(view.values), past)
+        return self.memory.step(self.features(self._joined(view).values), past)
+
+    def _joined(self, view: View) -> View:
+        seen = self.sharing(view).seen
+        if seen is None:
+            return view
+        values = jnp.concatenate([view.values, seen], -1)
+        return replace(view, values=values, pictures=None, seen=None)
 
     def _unroll(self, view: View) -> Array:
         memory, past = self.memory, view.past

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from canter.nn.exchange import Clock
+from canter.nn.layers import Network
 from canter.nn.optimizers import Optimizer
 
 _LARGE = 10_000  # weights in an array
@@ -72,8 +73,20 @@ class Model:
 
     @property  # not cached: one first built in a branch of `Clock.every` is valid only there
     def net(self) -> Any:
-        """The network, to be called. Gradients pass through it to its inputs only."""
-        return self.layout.network(self.layout.split(self.weights))
+        """The network, to be called. Gradients pass through it to its inputs only.
+
+        It does not encode pictures again: a view already holds their features.
+        """
+        network = self.layout.network(self.layout.split(self.weights))
+        if isinstance(network, Network):
+            return Network(replace(network.encoder, vision=None), network.head)
+        return network
+
+    @property
+    def vision(self) -> Any:
+        """The agent's encoder of pictures, if this model is the one that has it."""
+        network = self.layout.network(self.layout.split(self.weights))
+        return network.encoder.vision if isinstance(network, Network) else None
 
     @property
     def target(self) -> Any:
@@ -85,20 +98,41 @@ class Model:
         self, loss: Callable[[Any], tuple[Array, Any]], clock: Clock
     ) -> tuple["Model", Any]:
         """One gradient step on `loss(network) -> (loss, other)`. Returns the model and `other`."""
-        assert self.optimizer is not None
-        layout = self.layout
-        differentiate = jax.value_and_grad(lambda x: loss(layout.network(x)), has_aux=True)
-        (value, other), gradients = differentiate(layout.split(self.weights))
-        weights, state = self.optimizer.step(
-            layout.join(gradients), self.optimizer_state, self.weights, layout, clock.progress
-        )
-        return replace(self, weights=weights, optimizer_state=state, loss=value), other
+
+        def losses(network: Any) -> tuple[list[Array], Any]:
+            value, other = loss(network)
+            return [value], other
+
+        [model], other = minimize_together([self], losses, clock)
+        return model, other
 
     def track(self, tau: float | Array) -> "Model":
         """Move the target a fraction `tau` of the way to the network."""
         assert self.target_weights is not None
         pairs = zip(self.target_weights, self.weights, strict=True)
         return replace(self, target_weights=[(1 - tau) * old + tau * new for old, new in pairs])
+
+
+def minimize_together(
+    models: Sequence[Model], losses: Callable[..., tuple[Sequence[Array], Any]], clock: Clock
+) -> tuple[list[Model], Any]:
+    """One gradient step on the sum of `losses(*networks) -> (a loss for each model, other)`."""
+
+    def total(arrays: list[list[Array]]) -> tuple[Array, Any]:
+        each, other = losses(*(x.layout.network(own) for x, own in zip(models, arrays, strict=True)))
+        return functools.reduce(jnp.add, each), (each, other)
+
+    arrays = [model.layout.split(model.weights) for model in models]
+    gradients, (each, other) = jax.grad(total, has_aux=True)(arrays)
+    stepped = []
+    for model, gradient, loss in zip(models, gradients, each, strict=True):
+        assert model.optimizer is not None
+        layout = model.layout
+        weights, state = model.optimizer.step(
+            layout.join(gradient), model.optimizer_state, model.weights, layout, clock.progress
+        )
+        stepped.append(replace(model, weights=weights, optimizer_state=state, loss=loss))
+    return stepped, other
 
 
 def is_model(node: Any) -> bool:

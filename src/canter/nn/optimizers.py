@@ -16,6 +16,7 @@ _ADAMW_DECAY = 0.01
 _OTHER_RULES: dict[str, Callable[[], Any]] = {
     "rmsprop": lambda: optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False),
     "adagrad": lambda: optax.scale_by_rss(initial_accumulator_value=0.0, eps=1e-10),
+    "radam": optax.scale_by_radam,
     "sgd": optax.identity,
 }
 

@@ -27,9 +27,13 @@ def rounding(is_on: bool) -> Iterator[None]:
         _is_rounding.reset(token)
 
 
+def is_rounding() -> bool:
+    return _is_rounding.get()
+
+
 def product(x: Array, weight: Array, may_round: bool) -> Array:
     """x [..., inputs] times weight [inputs, outputs]."""
-    rows = _product(x.reshape(-1, x.shape[-1]), weight, may_round and _is_rounding.get())
+    rows = _product(x.reshape(-1, x.shape[-1]), weight, may_round and is_rounding())
     return rows.reshape(*x.shape[:-1], -1)
 
 
@@ -37,7 +41,7 @@ def product(x: Array, weight: Array, may_round: bool) -> Array:
 def _product(x: Array, weight: Array, rounds: bool) -> Array:
     if not rounds:
         return x @ weight
-    return _contract(_rounded(_padded(x)), 1, _rounded(weight), 0)[: len(x)]
+    return contract(rounded(_padded(x)), 1, rounded(weight), 0)[: len(x)]
 
 
 def _forward(x: Array, weight: Array, rounds: bool) -> tuple[Array, tuple[Array, Array]]:
@@ -47,9 +51,8 @@ def _forward(x: Array, weight: Array, rounds: bool) -> tuple[Array, tuple[Array,
 def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     x, weight = inputs
     if rounds:
-        rows, slope = _rounded(_padded(x)), _rounded(_padded(slope))
-        left = (_transposed(rows), 1) if _NEEDS_HELP else (rows, 0)
-        return _contract(slope, 1, _rounded(weight), 1)[: len(x)], _contract(*left, slope, 0)
+        rows, slope = rounded(_padded(x)), rounded(_padded(slope))
+        return contract(slope, 1, rounded(weight), 1)[: len(x)], contract_rows(rows, slope)
     if weight.shape[1] < weight.shape[0]:
         # A wide, flat result is up to ten times as fast to compute as a tall, thin one.
         flat: Array = jax.lax.optimization_barrier(jnp.einsum("bo,bi->oi", slope, x))
@@ -60,15 +63,22 @@ def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[
 _product.defvjp(_forward, _backward)
 
 
-def _rounded(x: Array) -> Array:
+def rounded(x: Array) -> Array:
     # By the bits, which takes a third of the time of `astype`.
     upper_half = (x.astype(jnp.float32).view(jnp.uint32) + 0x8000) >> 16
     return jax.lax.optimization_barrier(upper_half.astype(jnp.uint16).view(jnp.bfloat16))
 
 
-def _contract(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
+def contract(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
     axes = ((left_axis,), (right_axis,)), ((), ())
     return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+
+
+def contract_rows(left: Array, right: Array) -> Array:
+    """The transpose of `left`, times `right`."""
+    if _NEEDS_HELP and left.dtype == jnp.bfloat16:
+        return contract(_transposed(left), 1, right, 0)
+    return contract(left, 0, right, 0)
 
 
 def _padded(x: Array) -> Array:

@@ -30,6 +30,17 @@ def rollout_targets(
     return {"advantage": advantage, "return": advantage + values}
 
 
+def lambda_returns(rollout: Batch, next_value: Array, decay: float) -> Array:
+    """R[t] = reward + discount * ((1 - decay) * next_value + decay * R[t + 1]).
+
+    Where the episode or the rollout stops, all the weight is on `next_value`.
+    """
+    assert rollout.continues is not None
+    later = decay * rollout.continues.at[-1].set(0)
+    own = rollout.reward + rollout.discount * (1 - later) * next_value
+    return advantages(own, rollout.discount * later)
+
+
 def huber(errors: Array, delta: float) -> Array:
     """Half the square up to `delta`, and linear beyond it."""
     size = jnp.abs(errors)

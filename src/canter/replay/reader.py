@@ -110,13 +110,13 @@ class Reader:
 
     def _sight(self, rows: Array, window: Array | None = None) -> Sight:
         store, perception = self.store, self._perception
-        if not perception.history:
+        if not (perception.reach or perception.spaces.stack):
             return Sight([column.take(rows, 0, mode="wrap") for column in store.observation])
         seen = rows if window is None else window
-        frames = self._frames(seen) if perception.frames > 1 else seen
+        frames = self._frames(seen, perception.frames)[0] if perception.frames > 1 else seen
         columns = [
-            column.take(frames if has_past else rows, 0, mode="wrap")
-            for column, has_past in zip(store.observation, perception.has_past, strict=True)
+            self._column(index, frames if has_past else rows)
+            for index, has_past in enumerate(perception.has_past)
         ]
         if not perception.remembers:
             return Sight(columns)
@@ -128,11 +128,26 @@ class Reader:
         )
         return Sight(columns, past)
 
-    def _frames(self, rows: Array) -> Array:
-        """Positions [..., frames]. An episode's first observation stands for those before it."""
+    def _column(self, index: int, rows: Array) -> Array:
+        """With the env's own stacks built again."""
+        column, stack = self.store.observation[index], self._perception.spaces.stack
+        if stack is None or index:
+            return column.take(rows, 0, mode="wrap")
+        positions, is_within = self._frames(rows, stack.frames)
+        stacks = column.take(positions, 0, mode="wrap")
+        if stack.pads_with_zeros:
+            stacks[~is_within] = 0
+        return stacks
+
+    def _frames(self, rows: Array, count: int) -> tuple[Array, Array]:
+        """Positions [..., count], oldest first, and which of them lie within the episode.
+
+        An episode's first observation stands for those before it.
+        """
         store = self.store
-        back = rows[..., None] - store.lanes * np.arange(self._perception.frames)
-        is_within = store.is_step.take(back, mode="wrap")
-        is_within[..., 0] = True
-        distance = np.logical_and.accumulate(is_within, -1).cumsum(-1) - 1
-        return rows[..., None] - store.lanes * distance[..., ::-1]
+        back = rows[..., None] - store.lanes * np.arange(count)
+        is_step = store.is_step.take(back, mode="wrap")
+        is_step[..., 0] = True
+        is_within = np.logical_and.accumulate(is_step, -1)
+        distance = is_within.cumsum(-1) - 1
+        return rows[..., None] - store.lanes * distance[..., ::-1], is_within[..., ::-1]

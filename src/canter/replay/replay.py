@@ -12,7 +12,7 @@ from canter.replay.priorities import Priorities
 from canter.replay.reader import Reader
 from canter.replay.sampling import Starts
 from canter.replay.store import Store
-from canter.settings import Count, Fraction, checked
+from canter.settings import Count, Fraction, Span, checked
 from canter.spaces import Spaces
 from canter.steps import Steps
 
@@ -33,7 +33,7 @@ class Replay:
     """A first-in first-out ring of steps, kept in the spaces' dtypes, with n-step returns.
 
     It holds the newest `capacity` steps, less one for each episode that ended among them: a final
-    observation takes a row.
+    observation takes a row. With `frames`, add single observations, and sample stacks of them.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Replay:
         *,
         n_step: int = 1,
         gamma: float = 0.99,
+        frames: int = 1,
         prioritized: bool = False,
         alpha: float = 0.6,
         seed: int = 0,
@@ -51,9 +52,11 @@ class Replay:
         self.n_step: int = checked("n_step", n_step, Count)
         self.gamma: float = checked("gamma", gamma, Fraction)
         self._spaces = Spaces(observation_space, action_space, masked=False)
-        self._store = Store(self._spaces, checked("capacity", capacity, Count), 1, {})
-        self._reader = Reader(self._store, Perception(self._spaces), self.n_step, self.gamma)
-        self._starts = Starts(self._store)
+        perception = Perception(self._spaces, checked("frames", frames, Span))
+        rows = checked("capacity", capacity, Count) + perception.reach
+        self._store = Store(self._spaces, rows, 1, {})
+        self._reader = Reader(self._store, perception, self.n_step, self.gamma)
+        self._starts = Starts(self._store, perception.reach)
         self._priorities = None
         if checked("prioritized", prioritized, bool):
             self._priorities = Priorities(self._starts, checked("alpha", alpha, Fraction))
@@ -64,7 +67,7 @@ class Replay:
         self._last.ended[...] = True
 
     def __len__(self) -> int:
-        return len(self._store)
+        return int(np.count_nonzero(self._starts.is_start))
 
     @property
     def nbytes(self) -> int:
@@ -99,6 +102,8 @@ class Replay:
         ids = self._store.add(step)
         if self._priorities:
             self._priorities.add(ids.ravel())
+        else:
+            self._starts.add(ids.ravel())
 
     def sample(self, batch_size: int, beta: float = 1.0) -> Sample:
         """Draw transitions, with replacement. `beta` is the exponent of the importance weights."""
@@ -107,6 +112,8 @@ class Replay:
         count, beta = checked("batch_size", batch_size, Count), checked("beta", beta, Fraction)
         if self._priorities:
             rows, weight = self._priorities.draw(self._rng, count, beta)
+        elif beta != 1:
+            raise CanterError("beta has no effect without prioritized=True. Leave it out.")
         else:
             rows, weight = self._starts.draw(self._rng, count), np.ones(count)
         drawn, nest = self._reader.steps(rows), self._spaces.nest
@@ -128,5 +135,5 @@ class Replay:
         if len(ids) != len(errors) or ids.dtype.kind != "i" or not np.isfinite(errors).all():
             raise CanterError("Give update_priorities a sample's ids, and a finite error for each.")
         rows = ids % store.size
-        is_held = (store.id_at(rows) == ids) & store.is_step[rows]
+        is_held = (store.id_at(rows) == ids) & self._starts.is_start[rows]
         self._priorities.update(rows[is_held], errors[is_held])

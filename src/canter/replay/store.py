@@ -12,7 +12,7 @@ class Store:
 
     An episode's final observation has a row of its own, and so has the newest observation of an
     open episode. Neither is a step, so a walk along a lane stops by itself at an episode's end and
-    at the write cursor.
+    at the write cursor. Of an env's own stack of frames, only the newest is stored.
 
     A row's id never repeats: it is `lanes * (rows written to the lane before it) + lane`. Its
     successor is `id + lanes`, and it lives at `id % size` until newer rows evict it.
@@ -40,7 +40,11 @@ class Store:
         self.carry = np.zeros((kept_rows * lanes, carries), "f4" if carry_every == 1 else "f2")
         self.cursor = np.arange(lanes)  # [lane]: the id that the lane's next step gets
         self.used = 0  # only rows before this position have been written
-        self.observation = spaces.zeros(self.size)
+        self.observation = [
+            np.zeros((self.size, *shape), leaf.dtype)
+            for leaf, shape in zip(spaces.columns, spaces.stored_shapes, strict=True)
+        ]
+        self._has_stacks = spaces.stack is not None
         # Until a mask blocks something its column is left as zeros, which take no memory.
         self._written = range(len(spaces.columns) - (spaces.blocked is not None))
         self.action = spaces.action.zeros(self.size)
@@ -85,8 +89,11 @@ class Store:
             self._written = range(len(self.observation))
         for index in self._written:
             column = self.observation[index]
-            column[successors] = steps.next_observation[index][live]
-            column[rows] = steps.observation[index][live]
+            now, following = steps.observation[index], steps.next_observation[index]
+            if self._has_stacks and index == 0:
+                now, following = now[:, :, -1], following[:, :, -1]
+            column[successors] = following[live]
+            column[rows] = now[live]
         self.is_step[rows] = True
         self.action[rows] = steps.action[live]
         self.reward[rows] = steps.reward[live]

@@ -17,6 +17,7 @@ import canter
 from canter import user_code
 from canter.algorithms import Algorithm
 from canter.algorithms.registry import BUILT_IN
+from canter.envs import atari_ids
 from canter.errors import CanterError
 from canter.leaf import Array
 from canter.nn.model import is_model
@@ -28,7 +29,7 @@ from canter.training.folder import LATEST
 from canter.training.policy import Policy
 from canter.training.space_json import space_from_json, space_to_json
 
-FORMAT = 2
+FORMAT = 3
 _SPACES = "observation_space", "action_space"
 
 
@@ -129,9 +130,13 @@ def _spaces(entries: dict[str, Any]) -> Spaces:
 
 
 def _migrated(description: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had one env. The settings that it lacks are off by default."""
-    if description["format"] == 1:
-        return description | {"envs": [description["env"]], "tasks": []}
+    """The settings that an older format lacks are off by default."""
+    if description["format"] == 1:  # it had one env
+        description = description | {"envs": [description["env"]], "tasks": []}
+    if description["format"] <= 2:  # an Atari id gave its raw frames
+        for origin in description["envs"]:
+            if atari_ids.is_surely_atari(origin["name"]):
+                origin["arguments"]["preprocess"] = False
     return description
 
 
@@ -175,8 +180,8 @@ def _algorithm(description: dict[str, Any], cls: Any, code: dict[str, Any]) -> A
             )
         else:
             settings[name] = code[name]
-    if code.get("encoder") is not None and settings["encoder"] is None:
-        raise CanterError("it was trained without an encoder. Leave the encoder out.")
+    if callable(code.get("encoder")) and not callable(settings["encoder"]):
+        raise CanterError("it was trained without an encoder of yours. Leave the encoder out.")
     return (cls or BUILT_IN[stored])(**settings)
 
 

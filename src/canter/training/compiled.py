@@ -14,6 +14,8 @@ import numpy as np
 from canter.leaf import Array
 from canter.nn.hardware import compiler_options
 
+_ALIGNMENT = 64
+
 
 class Packer:
     """A pytree of arrays as 32-bit words and, if it has images, as bytes."""
@@ -31,7 +33,7 @@ class Packer:
 
     def buffers(self) -> list[Array]:
         words = np.zeros(self._sizes[False], np.int32)
-        return [words, np.zeros(self._sizes[True], np.uint8)] if self._sizes[True] else [words]
+        return [words, _aligned(self._sizes[True])] if self._sizes[True] else [words]
 
     def unpack(self, buffers: Sequence[Any]) -> Any:
         """The tree: views of NumPy buffers, or slices of traced ones."""
@@ -105,6 +107,12 @@ def fill(destination: Any, source: Any) -> None:
     """Copy a tree of arrays into one of the same form."""
     for to, value in zip(jax.tree.leaves(destination), jax.tree.leaves(source), strict=True):
         to[...] = value
+
+
+def _aligned(size: int) -> Array:
+    """Bytes that JAX on a CPU reads where they lie. Others it copies first."""
+    room = np.zeros(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size]
 
 
 def _travels_as(dtype: Any) -> Any:

@@ -41,7 +41,7 @@ def evaluate(
     with contextlib.ExitStack() as resources:
         with GlobalRandom(seed).active():
             trials = build_trials(
-                listed, recipes, snapshot.policy.spaces, snapshot.tasks, resources
+                listed, recipes, snapshot.policy.spaces, snapshot.tasks, resources, episodes
             )
         return run_trials(agent, trials, episodes, seed, by_task=is_multitask(env))
 

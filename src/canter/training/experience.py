@@ -36,11 +36,11 @@ class Experience:
 
         capacity = min(int(algorithm.buffer_size), 2 * (policy.budget + lanes.count))
         # Room for what is read around a step, so that a start is always there to be drawn.
-        capacity += (perception.history + self.burn_in + self._length - 1) * lanes.count
+        capacity += (perception.reach + self.burn_in + self._length - 1) * lanes.count
         self.store = Store(
             lanes.spaces, capacity, lanes.count, extras, policy.carries, self._length
         )
-        self._starts = Starts(self.store, perception.history, self._length, self.burn_in)
+        self._starts = Starts(self.store, perception.reach, self._length, self.burn_in)
         self.priorities = None
         if algorithm.prioritized:
             self.priorities = Priorities(self._starts, algorithm.priority_alpha)
@@ -55,7 +55,7 @@ class Experience:
             self._hindsight.add(ids, steps)
         if self.priorities:
             return self.priorities.add(ids[steps.live])
-        if self._policy.perception.history:
+        if self._policy.perception.reach:
             return self._starts.add(ids[steps.live])[1]
         return ids
 

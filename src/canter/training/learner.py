@@ -15,6 +15,7 @@ from canter.envs.lanes import Lanes
 from canter.errors import DivergedError
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.hardware import keep_scratch_memory
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.store import Store
 from canter.steps import Steps
@@ -36,6 +37,8 @@ class Learner(abc.ABC):
         seeds: np.random.SeedSequence,
         on_episode: Callable[[Episode], None],
     ) -> None:
+        if policy.perception.pictures:
+            keep_scratch_memory()
         self.policy = policy
         self.lanes = lanes
         self.updates = 0
@@ -101,7 +104,7 @@ class Learner(abc.ABC):
         return {name if "/" in name else f"train/{name}": x / count for name, x in sums.items()}
 
     def _compile(self, update: Callable[..., Any], inputs: Any, batch_size: int) -> Call:
-        work = batch_size * self.policy.size
+        work = batch_size * self.policy.work
         return Call(Program(update, self._state_example, inputs, work, changes_state=True))
 
     def _use(self, scales: Scales) -> None:

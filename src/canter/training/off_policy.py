@@ -145,6 +145,7 @@ class OffPolicyLearner(Learner):
         done = inputs.updates + index
         clock = nn.Clock(step_of(done), self.policy.budget, done, step_of(done - 1))
         with rounding(algorithm.precision == "bfloat16"):
+            batch = self.policy.seeing(state, inputs.scales, batch)
             result = algorithm.update(state, batch, update_key(inputs, index), clock)
         if algorithm.prioritized and jnp.shape(result.errors) != weight.shape:
             raise CanterError(

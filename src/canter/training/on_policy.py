@@ -12,6 +12,7 @@ from canter import nn
 from canter.algorithms import Episodic, OnPolicy, Rollouts
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.products import rounding
 from canter.perception import Past
 from canter.replay.reader import Reader, Transitions
 from canter.replay.store import Store
@@ -40,7 +41,7 @@ class OnPolicyLearner(Learner):
         policy, algorithm, envs = self.policy, self.policy.algorithm, self.lanes.count
         assert isinstance(algorithm, OnPolicy)
         self._on_policy = algorithm
-        capacity = (rows + policy.perception.history) * envs
+        capacity = (rows + policy.perception.reach) * envs
         store = Store(policy.spaces, capacity, envs, self._extras, policy.carries)
         self._reader = Reader(store, policy.perception, gamma=algorithm.gamma)
         self._first_step = 0  # of the steps being gathered: a decaying rate never reaches 0
@@ -84,9 +85,12 @@ class OnPolicyLearner(Learner):
     def _passes(self, state: Any, inputs: _Inputs) -> tuple[Any, dict[str, Any]]:
         algorithm = self._on_policy
         rollout = self.policy.batch(inputs.scales, inputs.transitions, inputs.weight)
-        targets = algorithm.targets(state, dataclasses.replace(rollout, continues=inputs.continues))
+        rounds = algorithm.precision == "bfloat16"
+        with rounding(rounds):
+            seen = self.policy.seeing(state, inputs.scales, rollout)
+            targets = algorithm.targets(state, dataclasses.replace(seen, continues=inputs.continues))
         rollout = dataclasses.replace(rollout, extras={**rollout.extras, **targets})
-        steps = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
+        steps = jax.tree.map(lambda x: x.reshape(inputs.weight.size, *x.shape[2:]), rollout)
 
         def update(state: Any, minibatch: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
             index, positions = minibatch[0], minibatch[1].ravel()
@@ -95,7 +99,9 @@ class OnPolicyLearner(Learner):
             batch = dataclasses.replace(batch, now=now, weight=batch.weight * (positions >= 0))
             previous = jnp.where(index == 0, inputs.previous_step, inputs.step)
             clock = nn.Clock(inputs.step, self.policy.budget, inputs.updates + index, previous)
-            result = algorithm.update(state, batch, update_key(inputs, index), clock)
+            with rounding(rounds):
+                batch = self.policy.seeing(state, inputs.scales, batch)
+                result = algorithm.update(state, batch, update_key(inputs, index), clock)
             return result.state, result.metrics
 
         indices = jnp.arange(len(inputs.order), dtype=jnp.int32)
@@ -112,12 +118,13 @@ def _as_sequences(view: nn.View, steps: nn.View, positions: jax.Array) -> nn.Vie
     """The view of `steps` at positions [sequence, step], unrolled from each first one's carry."""
     if view.past is None or steps.past is None:
         return view
-    values, action, is_first = (
-        x.reshape(*positions.shape, *x.shape[1:])
-        for x in (view.values, view.past.action, view.past.is_first)
+    values, pictures, action, is_first = jax.tree.map(
+        lambda x: x.reshape(*positions.shape, *x.shape[1:]),
+        (view.values, view.pictures, view.past.action, view.past.is_first),
     )
     carry = jnp.take(steps.past.carry, positions[:, 0], 0, mode="clip")
-    return dataclasses.replace(view, values=values, past=Past(action, is_first, carry))
+    past = Past(action, is_first, carry)
+    return dataclasses.replace(view, values=values, pictures=pictures, past=past)
 
 
 class RolloutLearner(OnPolicyLearner):

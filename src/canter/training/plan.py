@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from canter.algorithms import Algorithm, Episodic, Job, OffPolicy, Rollouts
+from canter.envs import atari_ids
 from canter.envs.lanes import Lanes
 from canter.envs.making import EnvRecipe
 from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Envs, Task, as_tasks, build_tasks, is_multitask
 from canter.errors import CanterError
+from canter.spaces import Spaces
 from canter.training.folder import refuse_used
 from canter.training.options import RunOptions
 from canter.training.trials import Trial, build_trials
+
+_LEAST_EMULATORS = 8  # they run on threads, and a network is faster on many frames at once
 
 
 class Plan(NamedTuple):
@@ -49,7 +53,10 @@ def plan(
             "copied. Give eval_env, or pass the env's id or class."
         )
 
-    preferred = min(algorithm.default_envs(), options.steps)
+    def preferred(spaces: Spaces) -> int:
+        least = _LEAST_EMULATORS if recipes[0].is_atari else 1
+        return min(max(algorithm.fitted(spaces).default_envs(), least), options.steps)
+
     if is_multitask(env):
         lanes: Lanes = build_tasks(tasks, recipes, options.envs, preferred)
     else:
@@ -62,11 +69,13 @@ def plan(
         own = (
             recipes
             if options.eval_env is None
-            else [_eval_recipe(x, tasks, options) for x in listed]
+            else [_eval_recipe(x, tasks, recipes[0], options) for x in listed]
         )
         with GlobalRandom(options.seed).active():  # a constructor must not disturb training
-            trials = build_trials(listed, own, lanes.spaces, lanes.tasks, resources, [lanes])
+            trials = build_trials(listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes])
     options = dataclasses.replace(options, envs=lanes.count // len(tasks))
+    if recipes[0].is_atari and not is_multitask(env):
+        options = dataclasses.replace(options, env_args=recipes[0].arguments)
     return Plan(resolved, options, recipes, lanes, trials)
 
 
@@ -89,8 +98,9 @@ def _resolve(algorithm: Algorithm, lanes: Lanes, steps: int) -> Algorithm:
     return resolved
 
 
-def _eval_recipe(task: Task, training: list[Task], options: RunOptions) -> EnvRecipe:
+def _eval_recipe(task: Task, training: list[Task], first: EnvRecipe, options: RunOptions) -> EnvRecipe:
     """The run's env_args are for the envs that it trains on."""
     is_trained_on = any(task.env == each.env for each in training)
     limit = None if hasattr(task.env, "num_envs") else options.max_episode_steps
-    return task.recipe((options.env_args or {}) if is_trained_on else {}, limit)
+    shared = atari_ids.carried_over(first.arguments, first.env, task.env)
+    return task.recipe((options.env_args or {}) if is_trained_on else shared, limit)

@@ -11,7 +11,7 @@ from canter import nn
 from canter.action_map import ActionMap
 from canter.algorithms import Algorithm
 from canter.leaf import Array, Leaf
-from canter.nn.adapters import Scales, action_input, view
+from canter.nn.adapters import Scales, action_input, scaled_pictures, view
 from canter.nn.distributions import EXCLUDED
 from canter.nn.hardware import configure_jax
 from canter.nn.model import is_model, without_training
@@ -55,11 +55,16 @@ class Policy:
         self.seed = seed
         self.budget = budget
         self.perception = algorithm.perception(spaces)
-        build = nn.Builder(algorithm, self.perception, seed)
-        self.first_state = algorithm.init(build)
+        for seeing in algorithm.seeing, None:  # an algorithm may have no model of that role
+            build = nn.Builder(algorithm, self.perception, seed, seeing)
+            self.first_state = algorithm.init(build)
+            if not self.perception.pictures or _vision(self.first_state):
+                break
         self.carries = build.carries
         self.agent_state = without_training(self.first_state)
-        self.size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.agent_state))
+        weights = sum(np.size(leaf) for leaf in jax.tree.leaves(self.agent_state))
+        vision = _vision(self.first_state)
+        self.work = weights + (vision.products if vision else 0)  # for each observation
         self.first_scales = Statistics(algorithm, spaces, 1).scales()
         self._actions = ActionMap(spaces.action)
         self._programs: dict[tuple[str, int], Program] = {}
@@ -68,7 +73,7 @@ class Policy:
         """One of the methods below that take a state and a moment, ready to run."""
         if (function, lanes) not in self._programs:
             self._programs[function, lanes] = Program(
-                getattr(self, function), self.agent_state, self.moment(lanes), lanes * self.size
+                getattr(self, function), self.agent_state, self.moment(lanes), lanes * self.work
             )
         return Call(self._programs[function, lanes])
 
@@ -120,39 +125,52 @@ class Policy:
             extras=raw.extras,
         )
 
+    def seeing(self, state: Any, scales: Scales, batch: nn.Batch) -> nn.Batch:
+        """The batch with its pictures encoded by the weights of `state`."""
+        now, following = (self._encoded(state, scales, each) for each in (batch.now, batch.next))
+        return replace(batch, now=now, next=following)
+
     def explore(self, state: Any, moment: Moment) -> Decision:
-        clock, seen = nn.Clock(moment.step, self.budget), self._seen(moment)
+        clock, seen = nn.Clock(moment.step, self.budget), self._seen(state, moment)
         choice = self.algorithm.act(state, seen, random_key(moment.key), clock, moment.noise)
         action, extras = self._to_env(seen, choice.action), dict(choice.extras or {})
         return Decision(action, extras, choice.noise, _carries_after(state, seen))
 
     def greedy(self, state: Any, moment: Moment) -> Decision:
-        seen = self._seen(moment)
+        seen = self._seen(state, moment)
         action = self._to_env(seen, self.algorithm.greedy(state, seen))
         return Decision(action, {}, None, _carries_after(state, seen))
 
     def value(self, state: Any, moment: Moment) -> jax.Array:
-        return self._in_env_units(self.algorithm.value(state, self._seen(moment)), moment)
+        return self._in_env_units(self.algorithm.value(state, self._seen(state, moment)), moment)
 
     def q(self, state: Any, moment: Moment) -> jax.Array:
-        return self._in_env_units(self.algorithm.q(state, self._seen(moment), None), moment)
+        return self._in_env_units(self.algorithm.q(state, self._seen(state, moment), None), moment)
 
     def q_of_action(self, state: Any, moment: Moment) -> jax.Array:
-        seen, action = self._seen(moment), self._actions.from_env(moment.action)
+        seen, action = self._seen(state, moment), self._actions.from_env(moment.action)
         return self._in_env_units(self.algorithm.q(state, seen, action), moment)
 
     def log_prob(self, state: Any, moment: Moment) -> jax.Array:
-        seen, action = self._seen(moment), self._actions.from_env(moment.action)
+        seen, action = self._seen(state, moment), self._actions.from_env(moment.action)
         return _unmasked(self.algorithm.log_prob(state, seen, action)) - self._actions.log_volume
 
     def _to_env(self, seen: nn.View, action: jax.Array) -> Any:
         return self._actions.to_env(seen.used(action) if self.spaces.action.is_box else action)
 
     def _in_env_units(self, values: jax.Array, moment: Moment) -> jax.Array:
-        return (_unmasked(values).T / moment.scales.reward_of(self._seen(moment).task)).T
+        task = self._view(moment.scales, moment.sight).task
+        return (_unmasked(values).T / moment.scales.reward_of(task)).T
 
-    def _seen(self, moment: Moment) -> nn.View:
-        return self._view(moment.scales, moment.sight)
+    def _seen(self, state: Any, moment: Moment) -> nn.View:
+        return self._encoded(state, moment.scales, self._view(moment.scales, moment.sight))
+
+    def _encoded(self, state: Any, scales: Scales, view: nn.View) -> nn.View:
+        """The compiler drops the features where no network uses them."""
+        if view.pictures is None:
+            return view
+        pictures = scaled_pictures(self.perception, scales, view.pictures)
+        return replace(view, pictures=pictures, seen=_vision(state)(pictures))
 
     def _view(self, scales: Scales, sight: Sight, burn_in: int = 0) -> nn.View:
         seen, past = view(self.perception, scales, sight.columns), sight.past
@@ -161,6 +179,11 @@ class Policy:
                 action_input(self.spaces.action, past.action), past.is_first > 0, past.carry
             )
         return replace(seen, past=past, burn_in=burn_in, at=sight.at)
+
+
+def _vision(state: Any) -> Any:
+    models = filter(is_model, jax.tree.leaves(state, is_leaf=is_model))
+    return next(filter(None, (model.vision for model in models)), None)
 
 
 def _carries_after(state: Any, seen: nn.View) -> jax.Array | None:

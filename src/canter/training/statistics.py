@@ -6,11 +6,14 @@ import numpy as np
 
 from canter.algorithms import Algorithm
 from canter.leaf import Array
-from canter.nn.adapters import Scales, is_normalised
+from canter.nn.adapters import Scales
+from canter.pictures import brightest
 from canter.spaces import Spaces
 from canter.steps import Steps, running_sums
 
 _PEAK_OVER_TYPICAL = 10.0
+_BRIGHTEST_OVER_TYPICAL = 16.0
+_STEPS_FOR_EACH_PICTURE = 61  # a prime, so that no lane is left out
 
 
 class Moments:
@@ -44,13 +47,14 @@ class Statistics:
         # A lane's task is lane % tasks, so [lanes, size] reshapes to [copies, tasks * size].
         self._task_axis = () if spaces.task is None else (spaces.tasks,)
         self._own_axis = self._task_axis if spaces.descriptor is None else ()
+        perception = algorithm.perception(spaces)
+        self._brightest = {x: brightest(spaces.columns[x]) for x in perception.pictures}
         self.observations = {
-            index: Moments(math.prod(self._own_axis) * leaf.size)
-            for index, leaf in enumerate(spaces.columns)
-            if algorithm.normalize and is_normalised(leaf)
+            index: Moments(math.prod(self._axis_of(index)) * spaces.columns[index].size)
+            for index in (perception.normalised if algorithm.normalize else [])
         }
         self._sources = {index: [index] for index in self.observations}
-        if spaces.goals and set(spaces.goals) <= set(self.observations):
+        if spaces.goals and set(spaces.goals) <= set(self.observations) - set(self._brightest):
             # Equal goals must stay equal once normalised, even if the desired one never varies.
             self._sources |= {index: list(spaces.goals) for index in spaces.goals}
         self.returns = Moments(spaces.tasks)
@@ -58,9 +62,12 @@ class Statistics:
         self._peak = np.zeros(spaces.tasks)
 
     def observe(self, steps: Steps) -> None:
+        few = live = steps.live
+        if self._brightest:  # pictures are large, and their neighbours in time are alike
+            few = live & (live.cumsum().reshape(live.shape) % _STEPS_FOR_EACH_PICTURE == 1)
         for index, moments in self.observations.items():
             for source in self._sources[index]:
-                moments.add(steps.observation[source][steps.live])
+                moments.add(steps.observation[source][few if index in self._brightest else live])
         if self._algorithm.reward_scale != "auto":
             return
         gamma = self._algorithm.gamma
@@ -76,16 +83,25 @@ class Statistics:
 
     def scales(self) -> Scales:
         means, gains = [], []
-        for moments in self.observations.values():
-            deviation = np.sqrt(moments.variance)
-            # Below this an entry is constant but for rounding, which must not be magnified.
-            varies = deviation > 1e-7 * abs(moments.mean) + 1e-12
-            means.append(moments.mean.astype(np.float32).reshape(*self._own_axis, -1))
-            gain = 1 / np.where(varies, deviation, 1)
-            gains.append(gain.astype(np.float32).reshape(*self._own_axis, -1))
+        for index, moments in self.observations.items():
+            if index in self._brightest:
+                # One gain for all pixels: one that has never changed may change at any time.
+                least = self._brightest[index] / _BRIGHTEST_OVER_TYPICAL
+                typical = np.sqrt(moments.variance.mean()) if moments.count else 8 * least
+                gain = np.array([1 / max(typical, least)])
+            else:
+                deviation = np.sqrt(moments.variance)
+                # Below this an entry is constant but for rounding, which must not be magnified.
+                varies = deviation > 1e-7 * abs(moments.mean) + 1e-12
+                gain = 1 / np.where(varies, deviation, 1)
+            means.append(moments.mean.astype(np.float32).reshape(*self._axis_of(index), -1))
+            gains.append(gain.astype(np.float32).reshape(*self._axis_of(index), -1))
         scale, limit = self._reward_scale()
         scale = scale.astype(np.float32).reshape(self._task_axis)
         return Scales(means, gains, scale, np.array(limit, np.float32))
+
+    def _axis_of(self, column: int) -> tuple[int, ...]:
+        return () if column in self._brightest else self._own_axis
 
     def _reward_scale(self) -> tuple[Array, float]:
         algorithm = self._algorithm

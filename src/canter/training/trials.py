@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from canter.envs import atari_ids
 from canter.envs.lanes import Lanes
 from canter.envs.making import EnvRecipe
 from canter.envs.task import Task, task_names
@@ -11,6 +12,8 @@ from canter.errors import CanterError
 from canter.spaces import Spaces
 from canter.tasks import Body, Member, TaskSet
 from canter.training.config import Origin, restore_arguments
+
+_MOST_EMULATORS = 16
 
 
 class Trial(NamedTuple):
@@ -61,9 +64,16 @@ def inherited_recipe(
         if key not in arguments | task.env_args
         and all(x.arguments.get(key) == value for x in alike)
     }
+    if not alike:
+        kept = atari_ids.carried_over(candidates[0].arguments, candidates[0].name, task.env)
     limits = {origin.max_episode_steps for origin in alike}
     limit = limit or (limits.pop() if len(limits) == 1 else None)
     return task.recipe(restore_arguments(kept) | arguments, limit)
+
+
+def _emulators_for(episodes: int) -> int:
+    """The fewest that finish in as few rounds as the most would."""
+    return -(-episodes // -(-episodes // _MOST_EMULATORS))
 
 
 def build_trials(
@@ -72,6 +82,7 @@ def build_trials(
     spaces: Spaces,
     tasks: TaskSet | None,
     resources: contextlib.ExitStack,
+    episodes: int = 1,
     apart_from: Sequence[Lanes] = (),
 ) -> list[Trial]:
     """`resources` gets the job of closing the envs."""
@@ -79,7 +90,9 @@ def build_trials(
     for task, recipe, name, position in zip(
         listed, recipes, task_names(listed), positions(listed, tasks), strict=True
     ):
-        lanes = recipe.build(None, apart_from=apart_from)
+        # Emulators run on threads. Any other env may be one that cannot be built twice.
+        count = _emulators_for(episodes) if recipe.is_atari else None
+        lanes = recipe.build(count, apart_from=apart_from)
         resources.callback(lanes.close)
         if tasks is None:
             lanes.name = name
