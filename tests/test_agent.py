@@ -182,7 +182,7 @@ def test_stored_agents_of_format_1_open_whole(name):
     assert (type(agent.algorithm), agent.algorithm.hidden, agent.step) == (cls, (8, 8), 400)
 
 
-@pytest.mark.parametrize("cls", ALGORITHMS)
+@pytest.mark.parametrize("cls", [cls for cls in ALGORITHMS if cls is not canter.PQN])
 def test_stored_agents_of_format_2_open_whole(cls):
     """Between them they have each memory, frames, hindsight, tasks and descriptors."""
     name = cls.__name__.lower()

@@ -76,6 +76,7 @@ CHANGES = {
     "momentum": 0.5,
     "renorm_after": 3,
     "adam_beta1": 0.9,
+    "q_lambda": 0.1,
 }
 # Only the core reads these, and test_features.py runs each feature with every algorithm. So each is
 # tried once for each kind of learner: its new value, and the feature that it belongs to.
@@ -93,6 +94,7 @@ OF_FEATURES = {
     "hindsight": ("final", HINDSIGHT),
     "hindsight_fraction": (0.3, HINDSIGHT),
 }
+OF_PICTURES = {"value_weight": None}  # see test_vision.py
 # What some settings need before they can matter.
 CONTEXT = {
     # So early, every error is beyond the default delta, where only its sign counts.
@@ -128,7 +130,9 @@ def test_a_features_setting_changes_the_trained_weights(cls, name):
     assert not np.array_equal(outcome(cls, **context), outcome(cls, **context | {name: value}))
 
 
-@pytest.mark.parametrize(("cls", "name"), cells(ALGORITHMS, lambda x: x not in OF_FEATURES))
+@pytest.mark.parametrize(
+    ("cls", "name"), cells(ALGORITHMS, lambda x: x not in OF_FEATURES | OF_PICTURES)
+)
 def test_a_setting_changes_the_trained_weights(cls, name):
     default, context = getattr(cls(), name), CONTEXT.get((cls, name), {})
     value = not default if isinstance(default, bool) else CHANGES[name]
@@ -141,9 +145,10 @@ def test_paper_settings_train_without_our_additions(cls):
         run.advance(64)
     algorithm, scales = run.algorithm, run.agent.snapshot.scales
     assert run.updates > 0
-    assert run.options.envs == (1 if "rollout" not in algorithm.as_dict() else 8)
+    assert run.options.envs == (16 if cls is canter.PQN else 8 if hasattr(cls, "rollout") else 1)
     assert (scales.mean, scales.reward) == ([], 1)
-    assert (algorithm.layer_norm, algorithm.lr_decay, getattr(algorithm, "n_step", 1)) == (0, 0, 1)
+    assert (algorithm.lr_decay, getattr(algorithm, "n_step", 1)) == (0, 1)
+    assert algorithm.layer_norm == (cls is canter.PQN)  # there it is the paper's own
 
 
 @pytest.mark.parametrize("cls", ALGORITHMS)

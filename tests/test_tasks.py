@@ -20,6 +20,7 @@ from toys import (
     CountingGoals,
     Sampled,
     experience,
+    image,
     quiet_run,
     table,
     tiny,
@@ -249,16 +250,15 @@ def named(name, *spaces_, descriptor=None):
     return Task(lambda: Sampled(*spaces_), descriptor, name=name)
 
 
-def image(size):
-    return spaces.Box(0, 255, (size, size), np.uint8)
-
-
 @pytest.mark.parametrize(
     ("tasks", "message"),
     [
         (["Pendulum-v1", "CartPole-v1"], "Pendulum-v1 and CartPole-v1 cannot share.*action is Box"),
         ([named("a"), named("b", spaces.Dict(x=UNIT))], "a and b cannot share.*only one has"),
-        ([named("a", image(4)), named("b", image(5))], "a and b cannot share.*observation is"),
+        (
+            [named("a", image(4, 4)), named("b", image(5, 5))],
+            "a and b cannot share.*observation is",
+        ),
         ([named("a"), named("b", descriptor=[1])], "descriptors have 0 and 1 numbers"),
         ([named("a"), named("b", UNIT, spaces.Box(-np.inf, 0, (1,)))], "b: SAC squashes"),
         ([lambda: gym.make_vec("Pendulum-v1", 2)], "vector env"),

@@ -25,6 +25,10 @@ ALGORITHMS = list(BUILT_IN.values())
 UNIT = spaces.Box(-1, 1, (1,))
 
 
+def image(*shape):
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
 class Counting(gym.Env):
     """Its observation is (env, episode, step), so any stored row can be audited."""
 
@@ -137,9 +141,9 @@ def weights(agent):
     return np.concatenate([np.ravel(block) for block in agent.snapshot.weights])
 
 
-def collect(env, iterations, count=None):
+def collect(env, iterations, count=None, **arguments):
     """The tape of that many iterations under random actions, the episodes, and the lanes."""
-    lanes, episodes, rng = EnvRecipe(env).build(count), [], np.random.default_rng(0)
+    lanes, episodes, rng = EnvRecipe(env, arguments).build(count), [], np.random.default_rng(0)
     collector = Collector(lanes, 0, episodes.append, iterations)
     for _ in range(iterations):
         collector.begin(lanes.spaces.random_actions(rng, lanes.observation))

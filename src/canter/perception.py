@@ -23,7 +23,12 @@ class Perception:
     """
 
     def __init__(
-        self, spaces: Spaces, frames: int = 1, remembers: bool = False, hindsight: bool = False, convolves: bool = False,
+        self,
+        spaces: Spaces,
+        frames: int = 1,
+        remembers: bool = False,
+        hindsight: bool = False,
+        convolves: bool = False,
     ) -> None:
         self.spaces = spaces
         self.frames = frames

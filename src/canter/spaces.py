@@ -90,7 +90,9 @@ class Spaces:
     @property
     def step_bytes(self) -> int:
         """The size in a store of one observation, one action, a reward and two flags."""
-        pairs = zip([*self.columns, self.action], [*self.stored_shapes, self.action.shape], strict=True)
+        pairs = zip(
+            [*self.columns, self.action], [*self.stored_shapes, self.action.shape], strict=True
+        )
         return sum(math.prod(shape) * leaf.dtype.itemsize for leaf, shape in pairs) + 6
 
     def zeros(self, *lead: int) -> list[Array]:

@@ -27,7 +27,7 @@ class OnPolicy(Algorithm):
         "hindsight": "it is on-policy, and its policy would have acted otherwise under a "
         "substituted goal. Use SAC or DQN, or leave it out.",
         "n_step": "it is on-policy, so it sums rewards over its own rollouts or episodes. Leave "
-        "it out; in PPO and A2C, gae_lambda says how far they look ahead.",
+        "it out; gae_lambda or q_lambda says how far they look ahead.",
         "burn_in": "it is on-policy, so its stored carries are fresh. Leave it out.",
     }
 

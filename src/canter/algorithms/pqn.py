@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import EpsilonGreedy, Job, Rollouts, ValueState, by_input
+from canter.algorithms import EpsilonGreedy, Rollouts, ValueState, by_input
 from canter.algorithms.base import Activation
 from canter.lazy import jax
 from canter.settings import Auto, Count, Fraction, Positive
@@ -32,12 +32,6 @@ class PQN(EpsilonGreedy, Rollouts):
     """How far returns look ahead: 0 is one step, 1 the whole rollout."""
 
     actions = "discrete"
-    meaningless: ClassVar[dict[str, str]] = {
-        "prioritized": "it has no replay to prioritize. Use DQN, or leave it out.",
-        "hindsight": "it has no replay in which to substitute goals. Use DQN, or leave it out.",
-        "n_step": "q_lambda says how far its returns look ahead. Leave it out.",
-        "burn_in": "it learns from fresh steps, whose carries are fresh too. Leave it out.",
-    }
     paper_settings: ClassVar[dict[str, Any]] = {
         "optimizer": "radam",
         "lr": 2.5e-4,
@@ -60,7 +54,9 @@ class PQN(EpsilonGreedy, Rollouts):
         return ValueState(build.model("critic", nn.ActionValues, dueling=False))
 
     def targets(self, state: ValueState, rollout: nn.Batch) -> dict[str, jax.Array]:
-        return {"return": nn.lambda_returns(rollout, self.value(state, rollout.next), self.q_lambda)}
+        return {
+            "return": nn.lambda_returns(rollout, self.value(state, rollout.next), self.q_lambda)
+        }
 
     def update(
         self, state: ValueState, batch: nn.Batch, key: jax.Array, clock: nn.Clock

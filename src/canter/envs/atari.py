@@ -24,7 +24,7 @@ def emulators(game: str, count: int, settings: Preprocessing) -> Any:
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    raw = {"stack_num": 1, "episodic_life": False, "reward_clipping": False}
+    raw: dict[str, Any] = {"stack_num": 1, "episodic_life": False, "reward_clipping": False}
     return ale_py.AtariVectorEnv(game, count, **settings.as_dict() | raw)
 
 
@@ -81,8 +81,9 @@ class Atari(Lanes):
     def _step_all(self, row: Steps) -> None:
         settings, stacks = self._settings, self._stacks
         frames, reward, is_over, is_cut, info = self._env.step(row.action.astype(np.int64))
-        stacks[:, :-1] = row.next_observation[0][:, :-1] = stacks[:, 1:]
-        stacks[:, -1:] = row.next_observation[0][:, -1:] = frames
+        following = row.next_observation[0]
+        following[:, :-1], following[:, -1:] = stacks[:, 1:], frames
+        stacks[...] = following
         self._scores += reward
         self._lengths += 1
         game_ends = is_over | is_cut | (self._lengths >= self._limit)

@@ -48,6 +48,7 @@ def game_of(env: Any) -> gymnasium.envs.registration.EnvSpec | None:
     if not isinstance(env, str):
         return None
     name = env.removeprefix("ale_py:")
+    name += "-v5" if re.fullmatch(r"ALE/\w+", name) else ""
     if name not in gymnasium.registry and (is_surely_atari(env) or re.search("-v[04]$", name)):
         if importlib.util.find_spec("ale_py"):
             importlib.import_module("ale_py")  # it registers its ids

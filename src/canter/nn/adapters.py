@@ -74,7 +74,9 @@ def scaled_pictures(perception: Perception, scales: Scales, raw: list[Picture]) 
 
 
 def _moments(perception: Perception, scales: Scales) -> dict[int, tuple[Array, Array]]:
-    return dict(zip(perception.normalised, zip(scales.mean, scales.gain, strict=True), strict=False))
+    return dict(
+        zip(perception.normalised, zip(scales.mean, scales.gain, strict=True), strict=False)
+    )
 
 
 def _spread(moment: Array, task: Array | None, values: Array) -> Array:

@@ -43,7 +43,13 @@ class NetworkSettings(Protocol):
 class Builder:
     """What `Algorithm.init` gets. First weights are drawn on the host, so nothing is compiled."""
 
-    def __init__(self, settings: NetworkSettings, perception: Perception, seed: int, seeing: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        perception: Perception,
+        seed: int,
+        seeing: str | None = None,
+    ) -> None:
         """The first model whose role is `seeing`, or the first of all, encodes the pictures."""
         spaces = perception.spaces
         self.rng = np.random.default_rng(seed)

@@ -119,7 +119,9 @@ def minimize_together(
     """One gradient step on the sum of `losses(*networks) -> (a loss for each model, other)`."""
 
     def total(arrays: list[list[Array]]) -> tuple[Array, Any]:
-        each, other = losses(*(x.layout.network(own) for x, own in zip(models, arrays, strict=True)))
+        each, other = losses(
+            *(x.layout.network(own) for x, own in zip(models, arrays, strict=True))
+        )
         return functools.reduce(jnp.add, each), (each, other)
 
     arrays = [model.layout.split(model.weights) for model in models]

@@ -88,7 +88,9 @@ class OnPolicyLearner(Learner):
         rounds = algorithm.precision == "bfloat16"
         with rounding(rounds):
             seen = self.policy.seeing(state, inputs.scales, rollout)
-            targets = algorithm.targets(state, dataclasses.replace(seen, continues=inputs.continues))
+            targets = algorithm.targets(
+                state, dataclasses.replace(seen, continues=inputs.continues)
+            )
         rollout = dataclasses.replace(rollout, extras={**rollout.extras, **targets})
         steps = jax.tree.map(lambda x: x.reshape(inputs.weight.size, *x.shape[2:]), rollout)
 

@@ -72,7 +72,9 @@ def plan(
             else [_eval_recipe(x, tasks, recipes[0], options) for x in listed]
         )
         with GlobalRandom(options.seed).active():  # a constructor must not disturb training
-            trials = build_trials(listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes])
+            trials = build_trials(
+                listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes]
+            )
     options = dataclasses.replace(options, envs=lanes.count // len(tasks))
     if recipes[0].is_atari and not is_multitask(env):
         options = dataclasses.replace(options, env_args=recipes[0].arguments)
@@ -98,7 +100,9 @@ def _resolve(algorithm: Algorithm, lanes: Lanes, steps: int) -> Algorithm:
     return resolved
 
 
-def _eval_recipe(task: Task, training: list[Task], first: EnvRecipe, options: RunOptions) -> EnvRecipe:
+def _eval_recipe(
+    task: Task, training: list[Task], first: EnvRecipe, options: RunOptions
+) -> EnvRecipe:
     """The run's env_args are for the envs that it trains on."""
     is_trained_on = any(task.env == each.env for each in training)
     limit = None if hasattr(task.env, "num_envs") else options.max_episode_steps
