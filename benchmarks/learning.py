@@ -58,6 +58,7 @@ def arms(shares: list[float]) -> list[canter.Task]:
 
 ARM = "canter/Arm-v0"
 SPARSE_ARM = {"joints": 3, "reward": "sparse", "observation": "goal"}
+PIXELS = {"observation": "pixels"}
 JOINTS = [canter.Task(ARM, env_args={"joints": joints}) for joints in (2, 3, 4)]
 WALKERS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 LSTM, PRIORITIES, HINDSIGHT = {"memory": "lstm"}, {"prioritized": True}, {"hindsight": True}
@@ -67,6 +68,8 @@ ROWS = [
     *(Row(name, "CartPole-v1", 100_000, 475) for name in ("DQN", "PPO")),
     *(Row(name, "CartPole-v1", 500_000, 475) for name in ("A2C", "REINFORCE")),
     Row("DQN", "LunarLander-v3", 500_000, 200),
+    Row("PQN", "CartPole-v1", 200_000, 475),
+    Row("PQN", "LunarLander-v3", 1_000_000, 200),
     Row("PPO", "LunarLander-v3", 1_000_000, 200),
     *(Row(name, "InvertedDoublePendulum-v5", 100_000, 9_000) for name in ("SAC", "TD3")),
     Row("DDPG", "InvertedDoublePendulum-v5", 100_000, 8_000),
@@ -108,8 +111,11 @@ ROWS = [
     ),
     Row("SAC", WALKERS, 300_000, seeds=1, label="walkers together"),
     *(Row("SAC", env, 100_000, seeds=1, label=f"walkers apart: {env}") for env in WALKERS),
+    # Pictures. Atari's curves come from the command line.
+    Row("SAC", ARM, 120_000, 80, success=True, label="Arm from pixels", env_args=PIXELS),
     # Envs without a target, to see how the defaults carry over.
     *(Row(name, "Acrobot-v1", 100_000) for name in ("DQN", "PPO")),
+    Row("PQN", "Acrobot-v1", 200_000),
     Row("PPO", "Pendulum-v1", 300_000),
     Row("PPO", "Hopper-v5", 500_000),
     *(Row(name, "LunarLanderContinuous-v3", 60_000) for name in ("SAC", "TD3")),

@@ -29,12 +29,18 @@ def canter_functions(job: dict[str, Any], folder: str) -> tuple[Advance, Act]:
 
 def peer_functions(job: dict[str, Any], folder: str) -> tuple[Advance, Act]:
     from sb3_contrib import RecurrentPPO
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.logger import configure
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     library = importlib.import_module("sbx" if job["library"] == "sbx" else "stable_baselines3")
-    env = make_vec_env(job["env"], job["envs"], seed=0, monitor_dir=folder)
-    cls, policy = getattr(library, job["algorithm"]), "MlpPolicy"
+    is_atari = job["settings"]["encoder"] == "nature"
+    if is_atari:
+        importlib.import_module("ale_py")
+        env = VecFrameStack(make_atari_env(job["env"], job["envs"], 0, monitor_dir=folder), 4)
+    else:
+        env = make_vec_env(job["env"], job["envs"], seed=0, monitor_dir=folder)
+    cls, policy = getattr(library, job["algorithm"]), "CnnPolicy" if is_atari else "MlpPolicy"
     if job["settings"]["memory"]:
         cls, policy = RecurrentPPO, "MlpLstmPolicy"
     elif isinstance(env.observation_space, gymnasium.spaces.Dict):

@@ -45,10 +45,14 @@ def sized(width: int, batch_size: int, **more: Any) -> dict[str, Any]:
     return {"hidden": (width, width), "batch_size": batch_size, **more}
 
 
-CHEETAH, CARTPOLE = "HalfCheetah-v5", "CartPole-v1"
+CHEETAH, CARTPOLE, PONG = "HalfCheetah-v5", "CartPole-v1", "PongNoFrameskip-v4"
 # A fixed epsilon: the peers skip the network when they explore.
 DQN = sized(64, 32, train_every=1, epsilon_start=0.05)
 SAC_256, SAC_64 = sized(256, 256, warmup=100), sized(64, 64, warmup=100)
+NATURE = {"encoder": "nature", "hidden": ()}
+PONG_DQN = NATURE | {"buffer_size": 20_000, "epsilon_start": 0.05}
+PONG_PPO = NATURE | {"rollout": 128, "epochs": 4, "batch_size": 256}
+FLOAT32 = {"precision": "float32"}
 SB3, SBX = ("sb3",), ("sbx",)
 
 
@@ -91,6 +95,10 @@ ROWS = [
     Row("DQN 64", "dqn", CARTPOLE, 5, 8, DQN),
     Row("PPO 1 env", "ppo", CHEETAH, 5, 8, sized(64, 64)),
     Row("PPO 8 envs", "ppo", CARTPOLE, 3, 5, sized(64, 256, rollout=128, epochs=4), envs=8),
+    Row("Pong DQN", "dqn", PONG, 1.2, 2, PONG_DQN, peers=SB3),
+    Row("Pong PPO", "ppo", PONG, 1.2, 2, PONG_PPO, envs=8, peers=SB3),
+    Row("Pong DQN, float32", "dqn", PONG, settings=PONG_DQN | FLOAT32, peers=SB3),
+    Row("Pong PPO, float32", "ppo", PONG, settings=PONG_PPO | FLOAT32, envs=8, peers=SB3),
     Row("A2C 8 envs", "a2c", CARTPOLE, envs=8, peers=SB3),
     Row("SAC 512, 348 inputs", "sac", "Humanoid-v5", settings=sized(512, 256, warmup=100)),
     Row("PPO 64 envs", "ppo", "Acrobot-v1", settings=sized(64, 1024, rollout=64), envs=64),
@@ -199,7 +207,7 @@ def main() -> int:
         met = [compare(row, peers, given.repeats, given.seconds) for row in rows]
     if is_wanted("costs"):
         print("\n| Cost | Measured |\n|---|---|")
-        for name in "start", "replay", "steady":
+        for name in "start", "replay", "frames", "steady":
             for cost, measured in probe(sys.executable, "probe_cost.py", {"name": name}).items():
                 print(f"| {cost} | {measured} |", flush=True)
     return 0 if all(met) else 1

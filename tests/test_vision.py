@@ -96,6 +96,14 @@ def test_rows_and_columns_are_found_in_any_layout(shape, axis):
     assert row_axis(shape) == axis
 
 
+def test_keypoints_by_hand():
+    maps = np.zeros((1, 3, 5, 3), np.float32)
+    maps[0, 0, 3, 0], maps[0, 2, 0, 1], maps[0, 2, 4, 1] = 10, 10, 20
+    rows, columns = vision.keypoints(maps).reshape(2, 3).tolist()
+    assert rows == pytest.approx([-2, 2, 0], abs=1e-4)
+    assert columns == pytest.approx([1, (-2 * 100 + 2 * 400) / 500, 0], abs=1e-4)
+
+
 def test_the_nature_encoder_has_the_papers_sizes():
     tower = tower_of((4, 84, 84), "nature", layer_norm=False)
     sizes = [layer.weight.size for layer in tower.convolutions]
@@ -103,12 +111,12 @@ def test_the_nature_encoder_has_the_papers_sizes():
     assert (tower.output.weight.shape, tower.norm) == ((7 * 7 * 64, 512), None)
 
 
-@pytest.mark.parametrize("encoder", ["small", "nature"])
+@pytest.mark.parametrize("encoder", ["small", "keypoints", "nature"])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 3), (7, 7, 3), (2, 5, 90), (31, 17), (480, 640, 3)])
 def test_any_size_gives_features_from_a_bounded_number_of_weights(encoder, shape):
     tower = tower_of(shape, encoder)
     picture = Picture(jax.ShapeDtypeStruct((2, *shape), np.uint8), 0.0, 1.0)
-    assert jax.eval_shape(lambda x: tower(x), picture).shape == (2, len(tower.output.bias))
+    assert jax.eval_shape(lambda x: tower(x), picture).shape == (2, tower.features)
     assert tower.output.weight.size < 14_000_000
 
 
@@ -120,7 +128,7 @@ def test_the_small_encoder_sees_every_corner_of_an_odd_picture():
 
 
 def test_a_batch_read_in_parts_gives_the_same_features_and_gradients(monkeypatch):
-    tower, pictures = tower_of((16, 16)), Picture(noise(7, 16, 16), 0.0, 1 / 255)
+    tower, pictures = tower_of((16, 16), "keypoints"), Picture(noise(7, 16, 16), 0.0, 1 / 255)
 
     def results():
         return jax.jit(jax.value_and_grad(lambda x: (x(pictures) ** 2 * np.c_[:7]).sum()))(tower)
@@ -186,7 +194,8 @@ def test_every_algorithm_trains_all_its_weights_on_pictures_beside_vectors(cls):
         assert not np.array_equal(old, new) or (cls is canter.QTOpt and old.ndim == 3)  # its noise
     run.agent.save("agent.safetensors")
     loaded = canter.load("agent.safetensors")
-    assert (loaded.algorithm, loaded.algorithm.encoder) == (run.algorithm, "small")
+    assert loaded.algorithm == run.algorithm
+    assert loaded.algorithm.encoder == ("small" if cls.actions == "discrete" else "keypoints")
     assert np.array_equal(weights(loaded), weights(run.agent))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from canter.leaf import Leaf
 
-ENCODERS = ("small", "nature", "flat")
+CONVOLUTIONAL = ("small", "keypoints", "nature")
+ENCODERS = (*CONVOLUTIONAL, "flat")
 _LEAST_SIDE = 16  # below this, a picture is better read as a plain vector
 
 

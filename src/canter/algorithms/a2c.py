@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import PolicyGradient, PolicyState, Rollouts
+from canter.algorithms import PolicyGradient, PolicyState, Rollouts, by_input
 from canter.lazy import jax
 from canter.settings import Auto, Code, Count, Fraction
 
@@ -22,7 +22,12 @@ class A2C(PolicyGradient, Rollouts):
     gae_lambda: Fraction = 1.0
     """1 gives n-step returns; less gives generalised advantages."""
 
-    paper_settings: ClassVar[dict[str, Any]] = {"lr": 7e-4, "rollout": 5}
+    paper_settings: ClassVar[dict[str, Any]] = {
+        "lr": 7e-4,
+        "rollout": 5,
+        "hidden": by_input((64, 64), images=()),
+        "entropy_bonus": by_input(0.0, images=0.01),
+    }
 
     def targets(self, state: PolicyState, rollout: nn.Batch) -> dict[str, jax.Array]:
         return nn.rollout_targets(rollout, lambda view: self.value(state, view), self.gae_lambda)

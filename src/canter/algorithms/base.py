@@ -14,7 +14,7 @@ from canter.by_input import ByInput, by_input
 from canter.errors import CanterError, refuse_unknown
 from canter.lazy import jax
 from canter.perception import Perception
-from canter.pictures import ENCODERS, is_picture
+from canter.pictures import CONVOLUTIONAL, ENCODERS, is_picture
 from canter.settings import Auto, Code, Count, Fraction, NonNegative, Positive, Settings, Span
 from canter.spaces import Spaces
 
@@ -54,7 +54,7 @@ class Algorithm(Settings, abc.ABC):
     layer_norm: bool = False
     """Layer normalisation in the networks that estimate values."""
     encoder: Code = None
-    """Of images: small, nature or flat; None picks. Or your own network (file.py:name)."""
+    """Of images: small, keypoints, nature or flat; None picks. Or your own (file.py:name)."""
     memory: Literal["lstm", "gru"] | None = None
     """A recurrent layer before the hidden layers, for envs that hide part of their state."""
     memory_size: Count = 64
@@ -91,7 +91,9 @@ class Algorithm(Settings, abc.ABC):
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
         """The textbook algorithm and settings, with none of Canter's additions."""
-        plain: dict[str, Any] = {
+        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+        plain = {name: x.usual for name, x in defaults.items() if isinstance(x, ByInput)}
+        plain |= {
             "gamma": 0.99,
             "normalize": False,
             "reward_scale": 1.0,
@@ -148,7 +150,8 @@ class Algorithm(Settings, abc.ABC):
         }
         encoder = chosen.get("encoder", self.encoder)
         if encoder in (None, "flat"):
-            chosen["encoder"] = encoder or "small" if spaces.has_pictures else None
+            usual = "keypoints" if spaces.action.is_box else "small"
+            chosen["encoder"] = encoder or usual if spaces.has_pictures else None
         return dataclasses.replace(self, **chosen)
 
     def resolve(self, job: Job) -> Self:
@@ -166,7 +169,7 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def convolves(self) -> bool:
-        return self.encoder in ("small", "nature")
+        return self.encoder in CONVOLUTIONAL
 
     def perception(self, spaces: Spaces) -> Perception:
         hindsight = bool(getattr(self, "hindsight", False))

@@ -28,7 +28,7 @@ class OffPolicy(Algorithm):
     """Steps that the replay holds. auto: the whole run, up to a million steps and 2 GB."""
     warmup: Whole | Auto = "auto"
     """Random steps before the first update. auto: a twentieth of the run, 100 to 5,000."""
-    train_every: Count = 1
+    train_every: Count = by_input(1, images=4)
     """Environment steps between rounds of updates."""
     updates: Count = 1
     """Gradient steps in each round."""

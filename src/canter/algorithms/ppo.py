@@ -34,6 +34,9 @@ class PPO(PolicyGradient, Rollouts):
         "lr_decay": by_input(0.0, images=1.0),
         "rollout": by_input(2048, images=128),
         "batch_size": by_input(64, images=256),
+        "hidden": by_input((64, 64), images=()),
+        "epochs": by_input(10, images=3),
+        "entropy_bonus": by_input(0.0, images=0.01),
         "clip": by_input(0.2, images=0.1),
         "initial_std": 1.0,
     }

@@ -25,7 +25,6 @@ class REINFORCE(PolicyGradient, Episodic):
     paper_settings: ClassVar[dict[str, Any]] = {
         "lr": 1e-3,
         "episodes": 1,
-        "entropy_bonus": 0.0,
         "baseline": False,
         "normalize_advantage": False,
         "max_grad_norm": None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from canter.nn.convolution import convolve, fold
@@ -17,6 +18,9 @@ from canter.nn.layers import LayerNorm, Linear
 
 if TYPE_CHECKING:
     from canter.nn.builder import Builder
+
+# At full size, the dense features let a critic learn each episode by heart instead.
+_BESIDE_KEYPOINTS = 0.1
 
 
 class Design(NamedTuple):
@@ -31,6 +35,15 @@ def design(name: str, sides: tuple[int, int]) -> Design:
         return Design([(8, 4, 32), (4, 2, 64), (3, 1, 64)], 512, most_cells=400, pads=False)
     patch = min(-(-min(sides) // 21), 4)
     return Design([(patch, patch, 16), (4, 2, 32), (2, 2, 64)], 256, most_cells=64, pads=True)
+
+
+def keypoints(maps: Array) -> Array:
+    """The row and then the column, from -2 to 2, of the centre of each channel's squares."""
+    count, *sides, channels = maps.shape
+    grid = np.meshgrid(*(np.linspace(-2, 2, side) for side in sides), indexing="ij")
+    places = np.stack([np.ones(sides), *grid], dtype=np.float32).reshape(3, -1)
+    sums = jnp.einsum("npc,dp->ndc", maps.reshape(count, -1, channels) ** 2, places)
+    return (sums[:, 1:] / (sums[:, :1] + 1e-3)).reshape(count, -1)
 
 
 class Convolution(eqx.Module):
@@ -55,11 +68,12 @@ class Tower(eqx.Module):
     norm: LayerNorm | None
     shape: tuple[int, ...] = eqx.field(static=True)
     row_axis: int = eqx.field(static=True)
+    has_keypoints: bool = eqx.field(static=True)
 
     def __init__(
         self, build: Builder, name: str, shape: tuple[int, ...], row_axis: int, layer_norm: bool
     ) -> None:
-        self.shape, self.row_axis = shape, row_axis
+        self.shape, self.row_axis, self.has_keypoints = shape, row_axis, name == "keypoints"
         rows, columns = shape[row_axis : row_axis + 2]
         layers, features, most_cells, pads = design(name, (rows, columns))
         channels, self.convolutions = math.prod(shape) // (rows * columns), []
@@ -74,29 +88,37 @@ class Tower(eqx.Module):
             self.convolutions.append(Convolution(weight, first.bias, norm, stride, (rows, columns)))
             rows, columns, channels = rows - window[0] + 1, columns - window[1] + 1, outputs
         self.output = build.rectified(rows * columns * channels, features)
-        self.norm = build.layer_norm(features) if layer_norm or name == "small" else None
+        self.norm = build.layer_norm(features) if layer_norm or name != "nature" else None
 
     def __call__(self, picture: Picture) -> Array:
         lead = picture.values.shape[: -len(self.shape)]
         raw = picture.values.reshape(-1, *self.shape)
         mean = self._folded(jnp.broadcast_to(picture.mean, self.shape)[None])
 
-        def maps(part: Array) -> Array:
+        def maps(part: Array) -> list[Array]:
             x = self.convolutions[0]((self._folded(part) - mean) * picture.gain)
+            points = [keypoints(x)] if self.has_keypoints else []
             for layer in self.convolutions[1:]:
                 x = layer(fold(x, 1, layer.stride, layer.cells))
-            return x.reshape(len(x), -1)
+            return [x.reshape(len(x), -1), *points]
 
         count = len(raw)
         parts = -(-count // pictures_at_once(self._values_of_each()))
         if parts == 1:
-            x = maps(raw)
+            x, *points = maps(raw)
         else:  # recomputing a part's maps for its gradient is faster than keeping them all
             raw = jnp.pad(raw, [(0, -count % parts)] + [(0, 0)] * len(self.shape))
-            x = jax.lax.map(jax.checkpoint(maps), raw.reshape(parts, -1, *self.shape))
-            x = x.reshape(len(raw), -1)[:count]
+            found = jax.lax.map(jax.checkpoint(maps), raw.reshape(parts, -1, *self.shape))
+            x, *points = (each.reshape(len(raw), -1)[:count] for each in found)
         x = self.output(x, may_round=True)
-        return jax.nn.relu(x if self.norm is None else self.norm(x)).reshape(*lead, -1)
+        x = jax.nn.relu(x if self.norm is None else self.norm(x))
+        if points:
+            x = jnp.concatenate([_BESIDE_KEYPOINTS * x, *points], -1)
+        return x.reshape(*lead, -1)
+
+    @property
+    def features(self) -> int:
+        return len(self.output.bias) + 2 * len(self.convolutions[0].bias) * self.has_keypoints
 
     def _folded(self, raw: Array) -> Array:
         first = self.convolutions[0]
@@ -125,4 +147,4 @@ class Vision(eqx.Module):
 
     @property
     def features(self) -> int:
-        return sum(len(tower.output.bias) for tower in self.towers)
+        return sum(tower.features for tower in self.towers)
