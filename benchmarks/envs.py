@@ -20,6 +20,25 @@ def point_maze() -> gymnasium.Env:
     return gymnasium.make("PointMaze_UMaze-v3")
 
 
+class Noise(gymnasium.vector.VectorEnv):
+    """HalfCheetah's spaces and episodes at almost no cost, to fill a large replay."""
+
+    def __init__(self) -> None:
+        self.num_envs, self.time = 100, 0
+        self.single_observation_space = spaces.Box(-np.inf, np.inf, (17,), np.float64)
+        self.single_action_space = spaces.Box(-1, 1, (6,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.random((self.num_envs, 17)), {}
+
+    def step(self, actions: Any) -> Any:
+        self.time += 1
+        seen, never = self.np_random.random((self.num_envs, 17)), np.zeros(self.num_envs, bool)
+        return seen, actions[:, 0], never, never | (self.time % 1001 == 1000), {}
+
+
 class BitFlip(gymnasium.Env):
     """Flip one bit a step until all equal the goal's (Andrychowicz et al., 2017)."""
 

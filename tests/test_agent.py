@@ -109,7 +109,7 @@ def test_files_that_are_not_agents_are_refused_by_name():
     data = Path("good").read_bytes()
     Path("cut").write_bytes(data[:-9])
     Path("pickled").write_bytes(pickle.dumps({}))
-    Path("newer").write_bytes(data.replace(b'format\\": 2', b'format\\": 9'))
+    Path("newer").write_bytes(data.replace(b'format\\": 3', b'format\\": 9'))
     Path("gutted").write_bytes(data.replace(b"observation_space", b"observation_spade"))
     safetensors.numpy.save_file({"x": np.zeros(1)}, "foreign")
     for name in "cut", "pickled", "newer", "gutted", "foreign", "absent":
@@ -193,3 +193,23 @@ def test_stored_agents_of_format_2_open_whole(cls):
         assert np.allclose(ask(observation, task=expected["task"]), value, rtol=1e-4, atol=1e-4)
         assert np.allclose(agent.act(observation, task=expected["task"]), action, atol=1e-4)
     assert (type(agent.algorithm), agent.tasks, agent.step) == (cls, expected["tasks"], 400)
+
+
+def ramp(space):
+    return (np.arange(np.prod(space.shape)) * 37 % 256).reshape(space.shape)
+
+
+def test_a_stored_agent_of_format_2_still_reads_its_pictures_as_a_vector():
+    agent = canter.load(SAMPLES / "format-2-pixels.safetensors")
+    expected = [0.198853, 0.154939, -0.160193]
+    assert agent.q(ramp(agent.observation_space)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("encoder", ["small", "keypoints", "nature"])
+def test_stored_agents_of_format_3_open_whole(encoder):
+    expected = json.loads((SAMPLES / "format-3.json").read_text())[encoder]
+    agent = canter.load(SAMPLES / f"format-3-{encoder}.safetensors")
+    picture = ramp(agent.observation_space)
+    assert np.allclose(agent.act(picture), expected["action"], atol=1e-4)
+    assert agent.value(picture) == pytest.approx(expected["value"], rel=1e-3, abs=1e-4)
+    assert (agent.algorithm.encoder, agent.step) == (encoder, 128)

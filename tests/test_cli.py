@@ -40,7 +40,8 @@ def cli(line):
 
 
 def config(folder):
-    return tomllib.loads(Path(folder, "config.toml").read_text())
+    """Less the record of which settings were automatic."""
+    return tomllib.loads(Path(folder, "config.toml").read_text()) | {"origin": None}
 
 
 def test_train_then_eval(capfd):

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from canter.by_input import ByInput
 from canter.cli.main import main
+from canter.envs.atari_ids import Preprocessing
 from canter.training.options import RunOptions
 from toys import ALGORITHMS, ROOT
 
@@ -45,14 +47,23 @@ def test_a_pages_examples_run(page):
 def test_an_algorithms_page_has_its_settings_true_values(cls):
     page = text_of(f"docs/algorithms/{cls.__name__.lower()}.md")
     rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \| `(.+?)` \|", page, re.MULTILINE)
-    listed = {name: tuple(map(ast.literal_eval, values)) for name, *values in rows}
-    for name, ours in cls().as_dict().items():
-        paper = getattr(cls.paper(), name)
+    listed = {
+        name: tuple(list(map(ast.literal_eval, cell.split("` / `"))) for cell in cells)
+        for name, *cells in rows
+    }
+    for name in cls().as_dict():
+        values = getattr(cls(), name), getattr(cls.paper(), name)
+        ours, paper = ([x, x.images] if isinstance(x, ByInput) else [x] for x in values)
         if name in listed or ours != paper:
             assert listed.pop(name) == (ours, paper)
         else:
             assert f"`{name}`" in text_of("docs/settings.md")
     assert not listed
+
+
+def test_every_argument_of_atari_is_documented():
+    for field in dataclasses.fields(Preprocessing):
+        assert f"`{field.name}`" in text_of("docs/pixels.md")
 
 
 def test_every_keyword_is_documented():

@@ -85,8 +85,8 @@ def test_a_users_text_stays_text(capsys):
 
 def test_a_used_folder_is_refused_and_left_alone():
     trained(tiny(canter.DQN), Counting, out="run")
-    before = {path: path.read_bytes() for path in Path("run").iterdir()}
-    for out in "run", "run/config.toml":
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
+    for out in "run/checkpoint", "run/config.toml", ".":
         with pytest.raises(canter.CanterError, match="already in use"):
             quiet_run(tiny(canter.DQN), Counting, out=out)
-    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+    assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before

@@ -216,6 +216,21 @@ def test_dqn(double, error):
     assert (result.errors[0], result.metrics["loss"]) == (error, error - 0.5)
 
 
+def test_pqn_mixes_later_returns_with_the_best_next_value_up_to_each_ending():
+    # Q(s) = (s, 2s). The second step is truncated, the third terminated, the fifth is the last.
+    algorithm, state = linear(
+        canter.PQN.paper(q_lambda=0.25), spaces.Discrete(2), critic=([1, 2, 0, 0], None)
+    )
+    columns = [1, 2, 3, 4, 5], [0.5, 0.5, 0, 0.5, 0.5], [1, 0, 0, 1, 1], [2, 4, 6, 8, 10]
+    reward, discount, continues, seen = jnp.array(columns)[..., None]
+    view = nn.View(seen[..., None])
+    rollout = nn.Batch(view, None, reward, discount, view, None, continues)
+    returns = algorithm.targets(state, rollout)["return"].ravel().tolist()
+    assert returns == [1 + 0.5 * (3 + 0.25 * 6), 6, 3, 4 + 0.5 * (12 + 0.25 * 15), 15]
+    result = algorithm.update(state, one_step(1, **{"return": 5.0}), KEY, START)
+    assert (result.errors[0], result.metrics["loss"]) == (3, 4.5)
+
+
 def test_the_dueling_head():
     algorithm, state = linear(canter.DQN(), spaces.Discrete(2), critic=([1, 3, 0, 0, 10, 0],) * 2)
     assert algorithm.q(state, one_step(0).now, None).tolist() == [[9, 11]]

@@ -30,7 +30,7 @@ def audit(env, iterations, envs, **settings):
     options, rng = RunOptions(steps=10_000, envs=envs, eval_every=0), np.random.default_rng(0)
     with contextlib.ExitStack() as resources:
         algorithm = canter.DQN(encoder="flat", hidden=(), **settings)
-        algorithm, _, _, lanes, _ = plan(algorithm, env, options, resources)
+        algorithm, _, _, lanes, *_ = plan(algorithm, env, options, resources)
         replay = Experience(Policy(algorithm, lanes.spaces, 0, 10_000), lanes, {}, rng)
         collector = Collector(lanes, 0, [].append, iterations)
         tape, steps = collector.tape, {}

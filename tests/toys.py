@@ -159,7 +159,7 @@ def experience(env, steps, envs=1, **settings):
     """The replay of a run after that many random steps. Nothing is learned."""
     algorithm = canter.DQN(hidden=(), **settings)
     options, rng = RunOptions(steps=10_000, envs=envs, eval_every=0), np.random.default_rng(0)
-    algorithm, _, _, lanes, _ = plan(algorithm, env, options, contextlib.ExitStack())
+    algorithm, _, _, lanes, *_ = plan(algorithm, env, options, contextlib.ExitStack())
     policy = Policy(algorithm, lanes.spaces, 0, 10_000)
     replay = Experience(policy, lanes, {}, rng)
     collector = Collector(lanes, 0, [].append, keeps_info=policy.perception.hindsight)

@@ -19,7 +19,7 @@ from canter.algorithms.svg import SVG
 from canter.algorithms.td3 import TD3
 from canter.algorithms.tqc import TQC
 from canter.envs.task import Task
-from canter.errors import CanterError, DivergedError
+from canter.errors import CanterError, DivergedError, StorageError
 from canter.lazy import lazy_names
 
 __version__ = "0.3.0"
@@ -46,6 +46,7 @@ __all__ = [
     "QTOpt",
     "Replay",
     "Run",
+    "StorageError",
     "Task",
     "evaluate",
     "load",

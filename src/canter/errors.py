@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["CanterError", "DivergedError", "missing_extra", "refuse_unknown"]
+__all__ = ["CanterError", "DivergedError", "StorageError", "missing_extra", "refuse_unknown"]
 
 
 class CanterError(Exception):
@@ -12,6 +12,10 @@ class CanterError(Exception):
 
 class DivergedError(CanterError):
     """Training produced a NaN or an infinite number."""
+
+
+class StorageError(CanterError):
+    """A file could not be written, as when the disk is full."""
 
 
 def missing_extra(needed_by: str, extra: str) -> CanterError:

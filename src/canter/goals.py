@@ -23,6 +23,8 @@ class GoalFunction:
     on the first batches, and then at doubling intervals.
     """
 
+    kept = "_takes_batches", "_takes_rows", "_batches"
+
     def __init__(self, name: str, method: Method) -> None:
         self._name = name
         self._method = method
@@ -93,12 +95,14 @@ class GoalRules:
     episodes, and a step at least that close to a new goal terminates too.
     """
 
+    free = ("_closer_endings",)
+    kept = ("_real_reward", "_reward", "_functions", "_asks", "_closest_going_on", *free)
+
     def __init__(self, reward: Method, terminated: Method | None = None) -> None:
         # Apart, so that real steps, which may all be failures, do not vouch for batches of both.
         self._real_reward, self._reward = (GoalFunction("compute_reward", reward) for _ in range(2))
-        self._really_terminated, self._terminated = (
-            terminated and GoalFunction("compute_terminated", terminated) for _ in range(2)
-        )
+        self._functions = [GoalFunction("compute_terminated", x) for x in [terminated] * 2 if x]
+        self._asks = bool(terminated)  # of those: the first about real steps, the second about new
         self._closest_going_on = -np.inf
         self._closer_endings = np.empty(0)  # in rising order
         self._has_warned = False
@@ -122,11 +126,11 @@ class GoalRules:
         # Where the goal moved, the step may have been judged by either.
         is_steady = (desired == next_desired).reshape(len(info), desired[:1].size).all(1)
         self._check(computed[is_steady], reward[is_steady])
-        if self._really_terminated:
+        if self._asks:
             try:
-                return computed, self._really_terminated(achieved, desired, info)
+                return computed, self._functions[0](achieved, desired, info)
             except NotImplementedError:  # a base class's
-                self._really_terminated = self._terminated = None
+                self._asks = False
         own_reward = self._real_reward(achieved, achieved.astype(desired.dtype), info)
         closeness = computed - own_reward
         margin = _ROUNDING * (abs(computed) + abs(own_reward))
@@ -149,8 +153,8 @@ class GoalRules:
     ) -> tuple[Array, Array]:
         """Rewards and terminations under new goals. An ending that was no success stays."""
         reward = self._reward(achieved, goals, info)
-        if self._terminated:
-            succeeds, succeeded = self._terminated(achieved, goals, info) > 0, closeness > 0
+        if self._asks:
+            succeeds, succeeded = self._functions[1](achieved, goals, info) > 0, closeness > 0
         elif len(self._closer_endings):
             enough = np.float32(self._closer_endings[0])
             succeeds = reward.astype(np.float32) - own_reward >= enough

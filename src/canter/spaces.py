@@ -12,7 +12,7 @@ from canter.leaf import Array, Leaf, Path
 from canter.masks import random_allowed
 from canter.pictures import is_large_picture
 
-_MOST_INPUTS = 10_000_000
+MOST_INPUTS = 10_000_000
 
 
 class Goals(NamedTuple):
@@ -69,15 +69,20 @@ class Spaces:
             self.task = self._add("task", spaces.Discrete(tasks))
         if tasks or (masked and not self.action.is_box):
             flags = self.action.size if self.action.is_box else sum(self.action.counts)
+            if flags > MOST_INPUTS:
+                raise CanterError(
+                    f"The action space has {flags:,} choices, and a network can have at most "
+                    f"{MOST_INPUTS:,} outputs. Split it into a MultiDiscrete, or use a Box."
+                )
             self.blocked = self._add("blocked", spaces.MultiBinary(flags))
         self.refuse_inputs(sum(leaf.inputs for leaf in self.leaves))
 
     @staticmethod
     def refuse_inputs(inputs: int) -> None:
-        if not 0 < inputs <= _MOST_INPUTS:
+        if not 0 < inputs <= MOST_INPUTS:
             raise CanterError(
                 f"The observation space gives a network {inputs:,} inputs; it needs 1 to "
-                f"{_MOST_INPUTS:,}. Each choice of a Discrete space is one input for each frame, "
+                f"{MOST_INPUTS:,}. Each choice of a Discrete space is one input for each frame, "
                 "so declare counts and measurements as a Box."
             )
 
@@ -137,6 +142,11 @@ class Spaces:
         ):
             return f"the action space is {yours.space}, not {mine.space}"
         return None
+
+    def reordering(self, other: "Spaces") -> str | None:
+        """Networks read a Dict's members by position, so equal members in another order differ."""
+        ours, theirs = (", ".join(leaf.name for leaf in each.leaves) for each in (self, other))
+        return None if ours == theirs else f"its members are in the order {theirs}, not {ours}"
 
     def _add(self, name: str, space: spaces.Space[Any]) -> int:
         self.columns.append(Leaf(space, name))

@@ -20,7 +20,7 @@ class Steps(NamedTuple):
     next_observation: list[Array]  # at an ending, the episode's final observation
     terminated: Array
     ended: Array  # terminated or truncated
-    live: Array  # False for a step that a vector env spent on resetting
+    live: Array  # False for a step spent on resetting; if it has `ended`, it cuts the episode
     extras: dict[str, Array]  # what `act` asked to have stored
     carry: Array | None = None  # of the agent's memory, once it has seen the observation
     info: Array | None = None  # dicts, if they are wanted

@@ -19,10 +19,10 @@ def names_file(name: object) -> bool:
 
 def find(name: str) -> Any:
     """Run the file, once for each content that it has had, and return the named object."""
-    file, separator, attribute = name.rpartition(".py:")
+    _, separator, attribute = name.rpartition(".py:")
     if not separator:
         raise CanterError(f"Say which class or function to take from the file: {name}:Name")
-    path = Path(f"{file}.py").expanduser().resolve()
+    path = path_of(name)
     if not path.is_file():
         raise CanterError(f"There is no file {path}. Check the path in {name!r}.")
     module = _run(path)
@@ -31,6 +31,10 @@ def find(name: str) -> Any:
     found = getattr(module, attribute)
     _FOUND[id(found)] = name, found
     return found
+
+
+def path_of(name: str) -> Path:
+    return Path(f"{name.rpartition('.py:')[0]}.py").expanduser().resolve()
 
 
 def name_of(value: object) -> str | None:

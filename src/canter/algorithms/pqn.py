@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import EpsilonGreedy, Rollouts, ValueState, by_input
-from canter.algorithms.base import Activation
+from canter.algorithms import Activation, EpsilonGreedy, Rollouts, ValueState, by_input
 from canter.lazy import jax
 from canter.settings import Auto, Count, Fraction, Positive
 

@@ -64,6 +64,7 @@ class QTOpt(OffPolicy):
             )
 
     def init(self, build: nn.Builder) -> State:
+        build.reserve(self.rounds * self.samples * build.action_size)
         noise = build.rng.standard_normal((self.rounds, self.samples, build.action_size), "float32")
         return State(build.model("critic", nn.Critics, count=2, target=True), noise)
 

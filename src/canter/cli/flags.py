@@ -30,6 +30,17 @@ def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) 
     )
 
 
+def parse_known(kind: type[Flags], arguments: Sequence[str], usage: str) -> tuple[Flags, list[str]]:
+    """Also the arguments that are not its own."""
+    parsed: Any = parse(kind, arguments, usage, return_unknown_args=True)
+    return parsed
+
+
+def names(arguments: Sequence[str]) -> list[str]:
+    """Of the flags that were typed."""
+    return [word.partition("=")[0][2:].replace("-", "_") for word in arguments if word[:2] == "--"]
+
+
 def env_arguments(pairs: Sequence[str]) -> dict[str, Any]:
     """KEY=VALUE pairs. A value is a Python literal, true, false, or else text."""
     arguments = {}

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from types import FrameType
 
 import canter
-from canter.cli import evaluate, train
-from canter.errors import CanterError, DivergedError, refuse_unknown
+from canter.cli import evaluate, resume, train
+from canter.errors import CanterError, DivergedError, StorageError, refuse_unknown
 
-_COMMANDS = {"train": train.main, "eval": evaluate.main}
+_COMMANDS = {"train": train.main, "resume": resume.main, "eval": evaluate.main}
 _HELP = """usage: canter COMMAND ...
 
 Fast deep reinforcement learning for any Gymnasium environment.
 
 commands:
   train ALGORITHM ENV   train an agent:           canter train sac Pendulum-v1 --steps 20000
+  resume DIR            go on with a run:         canter resume runs/Pendulum-v1-sac-1
   eval DIR_OR_FILE      score a trained agent:    canter eval runs/Pendulum-v1-sac-1
 
 `canter COMMAND --help` lists a command's flags, and `canter --version` prints the version."""
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _COMMANDS[command](rest)
     except CanterError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, DivergedError) else 2
+        return 1 if isinstance(error, DivergedError | StorageError) else 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     finally:

@@ -17,6 +17,7 @@ import canter
 from canter import user_code
 from canter.algorithms import Algorithm
 from canter.algorithms.registry import BUILT_IN
+from canter.by_input import ByInput
 from canter.cli import flags
 from canter.envs.task import Envs, as_tasks
 from canter.errors import CanterError, refuse_unknown
@@ -39,6 +40,7 @@ instead, which can also give each task its own arguments and a descriptor.
 class _RunFlags(RunOptions):
     out: str | None = None
     env_args: tyro.conf.Suppress[dict[str, Any] | None] = None
+    start_from: str | None = None
     eval_env: tuple[str, ...] | None = None
     env_arg: flags.EnvArguments = ()
     """An argument for the env's constructor."""
@@ -49,7 +51,19 @@ class _RunFlags(RunOptions):
 
 
 def main(arguments: Sequence[str]) -> None:
-    algorithm, env, options = _read(arguments)
+    """Flags override the config, which overrides the defaults or the paper's settings."""
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
+    rest = arguments[len(names) :]
+    file = _early(rest).config
+    stored = config.settings_of(config.read_table(file)) if file else {}
+    stored |= {"algorithm": names[0]} if names else {}
+    stored |= {"env": _one_or_list(names[1:])} if names[1:] else {}
+    train(stored, rest)
+
+
+def train(stored: dict[str, Any], arguments: Sequence[str]) -> None:
+    """Run what a config's values and the flags over them describe."""
+    algorithm, env, options = _read(stored, arguments)
     with contextlib.ExitStack() as afterwards:
         if options["out"] is None:
             options["out"] = fresh = _fresh_folder(algorithm, env)
@@ -73,19 +87,17 @@ def _remove_if_empty(folder: Path) -> None:
         folder.parent.rmdir()
 
 
-def _read(arguments: Sequence[str]) -> tuple[Algorithm, Envs, dict[str, Any]]:
-    """Flags override the config, which overrides the defaults or the paper's settings."""
-    names = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
-    rest = arguments[len(names) :]
+def _early(arguments: Sequence[str]) -> argparse.Namespace:
+    """The flags that decide how the others are read."""
     first = argparse.ArgumentParser(_USAGE, add_help=False, allow_abbrev=False)
     first.add_argument("--config", type=Path)
     first.add_argument("--paper", action="store_true")
     first.add_argument("-h", "--help", action="store_true")
-    early, _ = first.parse_known_args(rest)
+    return first.parse_known_args(arguments)[0]
 
-    stored = config.read(early.config) if early.config else {}
-    stored |= {"algorithm": names[0]} if names else {}
-    stored |= {"env": _one_or_list(names[1:])} if names[1:] else {}
+
+def _read(stored: dict[str, Any], rest: Sequence[str]) -> tuple[Algorithm, Envs, dict[str, Any]]:
+    early = _early(rest)
     if early.help and "algorithm" not in stored:
         flags.parse(_RunFlags, ["--help"], _USAGE, description=_ABOUT)
     for name in ("algorithm",) if early.help else ("algorithm", "env"):
@@ -98,7 +110,7 @@ def _read(arguments: Sequence[str]) -> tuple[Algorithm, Envs, dict[str, Any]]:
     paper = checked("paper", stored.pop("paper", False), bool) or early.paper
     of_run = {field.name for field in dataclasses.fields(RunOptions)}
     of_algorithm = {field.name for field in dataclasses.fields(cls)}
-    cls.refuse_meaningless([*stored, *_flag_names(rest)])
+    cls.refuse_meaningless([*stored, *flags.names(rest)])
     refuse_unknown(stored, of_run | of_algorithm, f"setting of {cls.__name__} or of a run")
 
     # Only the whole is checked: a flag may mend or complete what the config says.
@@ -143,11 +155,20 @@ def _given(
     kind = dataclasses.make_dataclass("Train", fields, frozen=True)
     default = kind(_RunFlags(), unchecked(**defaults))
     parsed: Any = flags.parse(
-        kind, _with_values(arguments), usage, default=default, description=cls.__doc__
+        kind,
+        _with_values(arguments),
+        usage,
+        default=default,
+        description=_description(cls, defaults),
     )
-    words = _flag_names(arguments)
+    words = flags.names(arguments)
     values = parsed.run.as_dict() | parsed.algorithm.as_dict()
     return {name: x for name, x in values.items() if name in words or f"no_{name}" in words}
+
+
+def _description(cls: type[Algorithm], defaults: dict[str, Any]) -> str:
+    pairs = [f"{name} {x.images}" for name, x in defaults.items() if isinstance(x, ByInput)]
+    return f"{cls.__doc__}\n\nDefaults that differ on images: {', '.join(pairs) or 'none'}."
 
 
 def _with_values(arguments: Sequence[str]) -> list[str]:
@@ -156,10 +177,6 @@ def _with_values(arguments: Sequence[str]) -> list[str]:
         "--hindsight=future" if word == "--hindsight" and following.startswith("-") else word
         for word, following in itertools.pairwise([*arguments, "-"])
     ]
-
-
-def _flag_names(arguments: Sequence[str]) -> list[str]:
-    return [word.partition("=")[0][2:].replace("-", "_") for word in arguments if word[:2] == "--"]
 
 
 def _fresh_folder(algorithm: Algorithm, env: Envs) -> Path:

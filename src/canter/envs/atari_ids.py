@@ -49,7 +49,7 @@ def game_of(env: Any) -> gymnasium.envs.registration.EnvSpec | None:
         return None
     name = env.removeprefix("ale_py:")
     name += "-v5" if re.fullmatch(r"ALE/\w+", name) else ""
-    if name not in gymnasium.registry and (is_surely_atari(env) or re.search("-v[04]$", name)):
+    if name not in gymnasium.registry and (is_surely_atari(env) or re.match(r"\w+-v[04]$", name)):
         if importlib.util.find_spec("ale_py"):
             importlib.import_module("ale_py")  # it registers its ids
         elif is_surely_atari(env):

@@ -1,28 +1,32 @@
 """Ordinary envs, stepped one after another in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from canter.envs.lanes import Ending, Lanes, method_of, read_rewards, reset_result, step_result
+from canter.envs.randomness import Randomness
 from canter.errors import CanterError
 from canter.leaf import LARGEST_VALUE
 from canter.spaces import Spaces
 from canter.steps import Steps, kept_info
 
 _PLAIN_NUMBERS = (float, np.float64, np.float32, int)
+_ABSENT = object()
 
 
 class Copies(Lanes):
     """An env that ends is reset in the same step, so no step is wasted."""
 
-    steps_singly = True
+    steps_singly = can_repeat = True
 
     def __init__(self, name: str, spaces: Spaces, envs: list[Any], *, owned: bool) -> None:
         super().__init__(name, spaces, len(envs))
         self.envs = envs
         self._owned = owned
+        self._randomness: list[Randomness] = []
+        self._before_reset: list[dict[str, Any] | None] = [None] * self.count
         self._reads_masks = spaces.blocked is not None
         self._mask_methods = [method_of(env, "action_masks") for env in envs]
         self._has_masks = self._mask_methods[0] is not None  # or the info has held one
@@ -36,7 +40,7 @@ class Copies(Lanes):
             # Some envs draw their start from their own spaces.
             env.observation_space.seed(seed + lane)
             env.action_space.seed(seed + lane)
-            self._restart(lane, seed=seed + lane)
+            self._reset(lane, seed=seed + lane)
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
         actions = row.action.copy()  # an env may keep its action, or change it in place
@@ -68,20 +72,31 @@ class Copies(Lanes):
                 row.terminated[lane] = bool(terminated)
                 row.ended[lane] = True
                 endings.append(Ending(lane, dict(info or {})))  # `reset` may reuse the dict
-                self._restart(lane)
+                self.restart(lane)
         return endings
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
-        try:
-            methods = [
-                env.get_wrapper_attr(method)
-                if hasattr(env, "get_wrapper_attr")
-                else getattr(env, method)
-                for env in self.envs
-            ]
-        except AttributeError:
-            raise CanterError(f"{self.name} has no method {method!r}. Check its name.") from None
-        return [each(*args, **kwargs) if callable(each) else each for each in methods]
+        return [self.call_lane(lane, method, args, kwargs) for lane in range(self.count)]
+
+    def call_lane(self, lane: int, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        found = method_of(self.envs[lane], method, _ABSENT)
+        if found is _ABSENT:
+            raise CanterError(f"{self.name} has no method {method!r}. Check its name.")
+        return found(*args, **kwargs) if callable(found) else found
+
+    def track_randomness(self) -> None:
+        self._randomness = list(map(Randomness, self.envs))
+
+    def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        return self._before_reset[lane], self._randomness[lane].own_states()
+
+    def set_random_states(self, lane: int, states: dict[str, Any]) -> None:
+        self._randomness[lane].set(states)
+
+    def restart(self, lane: int) -> None:
+        if self._randomness:
+            self._before_reset[lane] = self._randomness[lane].before_reset()
+        self._reset(lane)
 
     def goal_methods(self, name: str) -> list[Callable[..., Any] | None]:
         return [method_of(self.envs[0], name)]
@@ -91,7 +106,7 @@ class Copies(Lanes):
             if hasattr(env, "close"):
                 env.close()
 
-    def _restart(self, lane: int, **arguments: int) -> None:
+    def _reset(self, lane: int, **arguments: int) -> None:
         try:
             observation, info = reset_result(self.envs[lane], **arguments)
             for leaf, current in zip(self.spaces.leaves, self.observation, strict=False):

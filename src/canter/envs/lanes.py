@@ -33,6 +33,9 @@ class Lanes(abc.ABC):
     steps_to_reset = 0
     """Calls of `step` that a lane wastes after each ending."""
 
+    can_repeat = False
+    """Whether a lane can repeat its open episode, by `track_randomness` and the four after it."""
+
     tasks: TaskSet | None = None
     """None unless the lanes were made from a list of envs."""
 
@@ -71,6 +74,24 @@ class Lanes(abc.ABC):
     def close(self) -> None:
         """Close the envs that Canter built."""
 
+    def track_randomness(self) -> None:
+        """From now on, keep each env's random state from before its latest reset."""
+        raise NotImplementedError
+
+    def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        """That state, which is None in the first episode, and the present one."""
+        raise NotImplementedError
+
+    def set_random_states(self, lane: int, states: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def restart(self, lane: int) -> None:
+        """Reset one lane, without a seed."""
+        raise NotImplementedError
+
+    def call_lane(self, lane: int, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
     def refuse_unless_like(self, spaces: Spaces) -> None:
         if difference := spaces.difference(self.spaces):
             raise CanterError(
@@ -96,14 +117,14 @@ class Lanes(abc.ABC):
         error.add_note(f"Raised by {self.name}, {where}.")
 
 
-def method_of(env: Any, name: str) -> Any:
-    """An attribute of an env or of any wrapper around it, or None."""
+def method_of(env: Any, name: str, otherwise: Any = None) -> Any:
+    """An attribute of an env or of any wrapper around it."""
     try:
         return (
             env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
         )
     except AttributeError:
-        return None
+        return otherwise
 
 
 def reset_result(env: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:

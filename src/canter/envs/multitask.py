@@ -1,6 +1,6 @@
 """The envs of several tasks as lanes in their shared spaces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Multitask(Lanes):
         super().__init__(", ".join(tasks.names), tasks.spaces, sum(x.count for x in members))
         self.tasks = tasks
         self.longest_episode = max(member.longest_episode for member in members)
+        self.can_repeat = all(member.can_repeat for member in members)
         self._members = members
         self._rows = [Steps.zeros(x.spaces, 1, x.count, {}).at(0) for x in members]
         self._results = self.spaces.zeros(self.count)
@@ -65,12 +66,34 @@ class Multitask(Lanes):
             body.share(member.observation, self._current_of[task])
             body.share(own.next_observation, self._results_of[task])
         for column, result in zip(row.next_observation, self._results, strict=True):
-            column[...] = result
+            column[lanes.start : lanes.stop] = result[lanes.start : lanes.stop]
         return sorted(endings, key=lambda ending: ending.lane)
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         results = [member.call(method, *args, **kwargs) for member in self._members]
         return [result for copies in zip(*results, strict=True) for result in copies]
+
+    def call_lane(self, lane: int, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        copy, task = divmod(lane, len(self._members))
+        return self._members[task].call_lane(copy, method, args, kwargs)
+
+    def track_randomness(self) -> None:
+        for member in self._members:
+            member.track_randomness()
+
+    def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        copy, task = divmod(lane, len(self._members))
+        return self._members[task].random_states(copy)
+
+    def set_random_states(self, lane: int, states: dict[str, Any]) -> None:
+        copy, task = divmod(lane, len(self._members))
+        self._members[task].set_random_states(copy, states)
+
+    def restart(self, lane: int) -> None:
+        assert self.tasks is not None
+        copy, task = divmod(lane, len(self._members))
+        self._members[task].restart(copy)
+        self.tasks.bodies[task].share(self._members[task].observation, self._current_of[task])
 
     def goal_methods(self, name: str) -> list[Callable[..., Any] | None]:
         assert self.tasks is not None

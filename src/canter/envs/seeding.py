@@ -15,6 +15,8 @@ class GlobalRandom:
     numbers go on as if Canter had never run.
     """
 
+    kept = free = "_python", "_numpy"
+
     def __init__(self, seed: int) -> None:
         self._python = random.Random(seed).getstate()
         self._numpy: Any = np.random.RandomState(np.random.MT19937(seed)).get_state()

@@ -24,6 +24,12 @@ _ENCODER_FORM = (
     "one vector of `inputs` numbers to a vector of features."
 )
 
+_COST_OF_AN_ARRAY = 100  # in weights, so that very many tiny layers count too
+
+
+class TooLargeError(CanterError):
+    pass
+
 
 class NetworkSettings(Protocol):
     @property
@@ -49,8 +55,13 @@ class Builder:
         perception: Perception,
         seed: int,
         seeing: str | None = None,
+        most: float = math.inf,
     ) -> None:
-        """The first model whose role is `seeing`, or the first of all, encodes the pictures."""
+        """The first model whose role is `seeing`, or the first of all, encodes the pictures.
+
+        Beyond `most` weights, building stops with an error.
+        """
+        self._most, self._spent = most, 0
         spaces = perception.spaces
         self.rng = np.random.default_rng(seed)
         self.action_size = spaces.action.size
@@ -113,6 +124,7 @@ class Builder:
 
     def linear(self, inputs: int, outputs: int, orthogonal_gain: float | None = None) -> Linear:
         """Uniform within 1 / sqrt(inputs) or, given a gain, orthogonal with zero bias."""
+        self.reserve(inputs * outputs)
         weight: Any
         bias: Any
         if orthogonal_gain is None:
@@ -128,8 +140,18 @@ class Builder:
 
     def rectified(self, inputs: int, outputs: int) -> Linear:
         """A layer that keeps the size of its input through a ReLU (He et al., 2015)."""
+        self.reserve(inputs * outputs)
         weight: Any = self.rng.standard_normal((inputs, outputs), np.float32) * (2 / inputs) ** 0.5
         return Linear(weight, self.full(outputs, 0))
+
+    def reserve(self, weights: int) -> None:
+        """Call it before drawing an array whose size follows from a setting."""
+        self._spent += weights + _COST_OF_AN_ARRAY
+        if self._spent > self._most:
+            raise TooLargeError(
+                f"The networks would have over {self._spent:,} weights, more than fit in memory. "
+                "Make hidden, or whichever setting sizes them, smaller."
+            )
 
     def layer_norm(self, width: int) -> LayerNorm:
         return LayerNorm(self.full(width, 1), self.full(width, 0))

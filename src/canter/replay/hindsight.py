@@ -6,6 +6,7 @@ import numpy as np
 
 from canter.goals import GoalRules
 from canter.leaf import Array
+from canter.replay.pieces import held
 from canter.replay.store import Store
 from canter.spaces import Goals
 from canter.steps import Steps
@@ -15,6 +16,8 @@ Strategy = Literal["future", "final", "episode"]
 
 class Hindsight:
     """Keeps, beside each step of a store, what is needed to judge it under another goal."""
+
+    kept = "_open_since", "rules"
 
     def __init__(
         self,
@@ -57,10 +60,30 @@ class Hindsight:
             )
         self._bounds[:, rows] = 0
         for time, lane in zip(*steps.ended.nonzero(), strict=True):
-            first, final = self._open_since[lane], ids[time, lane] + store.lanes
+            final = ids[time, lane] + store.lanes * live[time, lane]
+            first = self._open_since[lane]
             episode = np.arange(max(first, int(store.oldest(lane))), final, store.lanes)
             self._bounds[:, episode % store.size] = [[first], [final]]
             self._open_since[lane] = final + store.lanes
+
+    def columns(self) -> dict[str, Array]:
+        """What it keeps for each row, and never changes."""
+        return {"info": self.info, "own_reward": self.own_reward, "closeness": self.closeness}
+
+    def find_bounds(self) -> None:
+        """From the rows of a store that has been restored."""
+        store, lanes = self.store, self.store.lanes
+        for lane, oldest in enumerate(held(store)[0]):
+            ids = np.arange(oldest, self._open_since[lane], lanes)
+            is_final = ~store.is_step[ids % store.size]
+            finals = ids[is_final]
+            episode = is_final.cumsum() - is_final
+            firsts = np.concatenate([[oldest], finals + lanes])
+            self._bounds[:, ids % store.size] = firsts[episode], finals[episode]
+
+    def forget(self) -> None:
+        """Its store is empty."""
+        self._open_since[:] = self.store.cursor
 
     def substitute(self, rows: Array) -> "Substitution":
         """New goals for some of the steps at `rows` [count]."""

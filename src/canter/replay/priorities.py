@@ -45,6 +45,14 @@ class Priorities:
         self.largest = priorities.max(initial=self.largest)
         self.tree.set(self._leaves(rows), priorities)
 
+    def of(self, rows: Array) -> Array:
+        return self.tree.leaves[self._leaves(rows)]
+
+    def restore(self, rows: Array, priorities: Array, largest: float) -> None:
+        self.tree.leaves[self._leaves(rows)] = priorities
+        self.tree.rebuild()
+        self.largest = float(largest)
+
     def _leaves(self, rows: Array) -> Array:
         if self._tasks == 1:
             return rows

@@ -86,7 +86,7 @@ class Store:
         if len(self._written) < len(self.observation) and (
             np.count_nonzero(steps.observation[-1]) or np.count_nonzero(steps.next_observation[-1])
         ):
-            self._written = range(len(self.observation))
+            self.write_every_column()
         for index in self._written:
             column = self.observation[index]
             now, following = steps.observation[index], steps.next_observation[index]
@@ -102,11 +102,22 @@ class Store:
         if steps.carry is not None:
             is_kept = self.keeps_carry(rows)
             # An LSTM's content can grow by 1 a step.
-            carry = steps.carry[live][is_kept].clip(-6e4, 6e4)
-            self.carry[self._carry_slots(rows[is_kept])] = carry
+            self.set_carry(rows[is_kept], steps.carry[live][is_kept].clip(-6e4, 6e4))
         if self.used < self.size:
-            self.used = min(self.size, (max(self.cursor.tolist()) // self.lanes + 1) * self.lanes)
+            self.note_used()
         return ids
+
+    def note_used(self) -> None:
+        self.used = min(self.size, (max(self.cursor.tolist()) // self.lanes + 1) * self.lanes)
+
+    def write_every_column(self) -> None:
+        self._written = range(len(self.observation))
+
+    def columns(self) -> dict[str, Array]:
+        """Every array that has a value for each row, by name."""
+        own = {name: getattr(self, name) for name in ("action", "reward", "is_step", "is_terminal")}
+        seen = {f"observation.{index}": self.observation[index] for index in self._written}
+        return seen | own | {f"extras.{name}": column for name, column in self.extras.items()}
 
     def cut(self, lane: int) -> None:
         """Close the lane's open episode as truncated at its newest observation."""
@@ -138,6 +149,9 @@ class Store:
     def carry_after(self, rows: Array) -> Array:
         """Meaningless for a row that is not a step, or that keeps no carry."""
         return self.carry.take(self._carry_slots(rows), 0, mode="wrap")
+
+    def set_carry(self, rows: Array, carry: Array) -> None:
+        self.carry[self._carry_slots(rows)] = carry
 
     def _carry_slots(self, rows: Array) -> Array:
         return rows // (self.lanes * self._carry_every) * self.lanes + rows % self.lanes

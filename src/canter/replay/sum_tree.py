@@ -8,9 +8,8 @@ from canter.leaf import Array
 
 _CHILDREN = 16  # NumPy's cost is mostly for each call, so a shallow tree beats a binary one
 _MOST_ROOTS = 512
-# A product with these is several times as fast as `cumsum` or `sum` along short rows.
+# A product with this is several times as fast as `cumsum` along short rows.
 _RUNNING_SUM = np.triu(np.ones((_CHILDREN, _CHILDREN)))
-_SUM = np.ones(_CHILDREN)
 
 
 class SumTree:
@@ -71,6 +70,13 @@ class SumTree:
             nodes += (sums > fraction[:, None]).argmax(1)
         return nodes
 
+    def rebuild(self) -> None:
+        """After `leaves` were written directly."""
+        for above, level in reversed(
+            list(zip([self._roots, *self._levels], self._levels, strict=False))
+        ):
+            above.ravel()[:] = _sums(level)
+
     def _refresh(self) -> None:
         if not self._changed:
             return
@@ -79,4 +85,9 @@ class SumTree:
         above = [self._roots, *self._levels]
         for depth in reversed(range(len(self._levels))):
             nodes //= _CHILDREN
-            above[depth].put(nodes, self._levels[depth].take(nodes, 0).dot(_SUM))
+            above[depth].put(nodes, _sums(self._levels[depth].take(nodes, 0)))
+
+
+def _sums(children: Array) -> Array:
+    """Unlike a product's, its rounding does not depend on a row's place among the others."""
+    return np.einsum("ij->i", children)

@@ -1,17 +1,16 @@
 """An agent as one safetensors file: named arrays, and a JSON description. Loading runs no code."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import os
-import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 import canter
 from canter import user_code
@@ -19,35 +18,59 @@ from canter.algorithms import Algorithm
 from canter.algorithms.registry import BUILT_IN
 from canter.envs import atari_ids
 from canter.errors import CanterError
+from canter.files import archive, atomic
 from canter.leaf import Array
+from canter.nn.adapters import Scales
+from canter.nn.builder import TooLargeError
 from canter.nn.model import is_model
-from canter.spaces import Spaces
+from canter.spaces import MOST_INPUTS
 from canter.tasks import Member, TaskSet, read_descriptor
 from canter.training import config
 from canter.training.agent import Agent, Snapshot
 from canter.training.folder import LATEST
 from canter.training.policy import Policy
-from canter.training.space_json import space_from_json, space_to_json
+from canter.training.space_json import claimed_size, spaces_from_json, spaces_to_json
 
 FORMAT = 3
-_SPACES = "observation_space", "action_space"
+_KEY, _KIND = "canter", "agent"
 
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
     path = Path(path).expanduser()
     if path.is_dir():
         raise CanterError(f"{path} is a folder. Name a file, such as {path / LATEST}.")
-    data = safetensors.numpy.save(_arrays(snapshot), {"canter": json.dumps(_describe(snapshot))})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_whole(path, archive.to_bytes(_KEY, _describe(snapshot), _arrays(snapshot)))
+
+
+@contextlib.contextmanager
+def contents(
+    source: Agent | str | os.PathLike[str],
+) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
+    """The description and the arrays. An error in using them is blamed on the file."""
+    if isinstance(source, Agent):
+        yield stored_form(_describe(source.snapshot)), _arrays(source.snapshot)
+        return
+    path = Path(source).expanduser()
+    file = path / LATEST if path.is_dir() else path
+    if not file.is_file():
+        raise CanterError(f"There is no agent at {file}. Give a run folder or a .safetensors file.")
+    description, arrays = archive.read(file, _KEY, FORMAT, _KIND)
+    with archive.reading(file, _KIND):
+        try:
+            yield _migrated(description), arrays
+        except TooLargeError:
+            raise ValueError(
+                "it claims networks far larger than the arrays that it holds"
+            ) from None
+        except CanterError as error:
+            raise CanterError(f"{file}: {error}") from error
+
+
+def stored_form(value: Any) -> Any:
+    """A value as it comes back from a file."""
+    return json.loads(json.dumps(value, default=config.unsaved))
 
 
 def load(
@@ -60,34 +83,14 @@ def load(
     A file holds no code, so an agent trained with your own algorithm class or encoder needs them
     again, as objects or as "file.py:Name".
     """
-    path = Path(path).expanduser()
-    file = path / LATEST if path.is_dir() else path
-    if not file.is_file():
-        raise CanterError(f"There is no agent at {file}. Give a run folder or a .safetensors file.")
-    try:
-        with safetensors.safe_open(file, "numpy") as stored:
-            description = json.loads((stored.metadata() or {})["canter"])
-            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        version = int(description["format"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise CanterError(
-            f"{file} is damaged, or is not a Canter agent ({error!r}). Give a file that "
-            "Agent.save or a run wrote."
-        ) from None
-    if version > FORMAT:
-        raise CanterError(f"{file} has format {version}, from a newer Canter. Upgrade Canter.")
     if isinstance(algorithm, str):
         algorithm = config.algorithm_class(algorithm)
     code = algorithm.as_dict() if isinstance(algorithm, Algorithm) else {}
     if encoder is not None:
         code["encoder"] = user_code.find(encoder) if isinstance(encoder, str) else encoder
-    try:
-        cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm
+    cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm
+    with contents(path) as (description, arrays):
         return _rebuild(description, arrays, cls, code)
-    except KeyError as error:
-        raise CanterError(f"{file} is damaged: it lacks {error}. Use another copy.") from error
-    except CanterError as error:
-        raise CanterError(f"{file}: {error}") from error
 
 
 def reduce(snapshot: Snapshot) -> tuple[Any, ...]:
@@ -109,24 +112,16 @@ def _describe(snapshot: Snapshot) -> dict[str, Any]:
             name: value if config.is_data(value) else config.unsaved(value)
             for name, value in policy.algorithm.as_dict().items()
         },
-        **_space_entries(policy.spaces),
+        **spaces_to_json(policy.spaces),
         "seed": policy.seed,
         "step": snapshot.step,
         "budget": policy.budget,
         "envs": list(map(dataclasses.asdict, snapshot.origins)),
         "tasks": [
-            {"name": member.name, "descriptor": member.descriptor, **_space_entries(member.spaces)}
+            {"name": member.name, "descriptor": member.descriptor, **spaces_to_json(member.spaces)}
             for member in (snapshot.tasks.members if snapshot.tasks else [])
         ],
     }
-
-
-def _space_entries(spaces: Spaces) -> dict[str, Any]:
-    return {key: space_to_json(getattr(spaces, key)) for key in _SPACES}
-
-
-def _spaces(entries: dict[str, Any]) -> Spaces:
-    return Spaces(*(space_from_json(entries[key]) for key in _SPACES))
 
 
 def _migrated(description: dict[str, Any]) -> dict[str, Any]:
@@ -189,34 +184,50 @@ def _rebuild(
     description: dict[str, Any], arrays: dict[str, Array], cls: Any, code: dict[str, Any]
 ) -> Agent:
     description = _migrated(description)
+    if (size := sum(map(claimed_size, description["tasks"]))) > 10 * MOST_INPUTS:
+        raise ValueError(f"it claims tasks of {size:,} values")
     members = [
-        Member(x["name"], _spaces(x), read_descriptor(x["descriptor"]))
+        Member(x["name"], spaces_from_json(x), read_descriptor(x["descriptor"]))
         for x in description["tasks"]
     ]
     tasks = TaskSet(members) if members else None
-    spaces = tasks.spaces if tasks else _spaces(description)
+    spaces = tasks.spaces if tasks else spaces_from_json(description)
     algorithm = _algorithm(description, cls, code)
-    policy = Policy(algorithm, spaces, description["seed"], description["budget"])
+    # An algorithm may build a network that it does not keep.
+    most = 4 * sum(x.size + 100 for x in arrays.values()) + 100_000
+    seed, budget, step = (int(description[key]) for key in ("seed", "budget", "step"))
+    policy = Policy(algorithm, spaces, seed, budget, most)
+    if difference := mismatch(policy, arrays):
+        raise CanterError(f"{difference}. Give the algorithm and encoder that trained it.")
+    state, scales = filled(policy, arrays)
+    origins = [config.Origin(**each) for each in description["envs"]]
+    return Agent(Snapshot(policy, jax.tree.leaves(state), scales, step, origins, tasks))
+
+
+def mismatch(policy: Policy, arrays: dict[str, Array]) -> str | None:
+    """Why stored arrays are not those of the policy's networks, if they are not."""
     groups = _named(policy.agent_state, policy.first_scales)
     needed = {name: x.shape for group in groups for name, x in group.items()}
     found = {name: x.shape for name, x in arrays.items()}
     for name in needed | found:
         if needed.get(name) != found.get(name):
-            raise CanterError(
+            return (
                 f"its array {name} is {found.get(name, 'absent')}, but the network needs it to be "
-                f"{needed.get(name, 'absent')}. Give the algorithm and encoder that trained it."
+                f"{needed.get(name, 'absent')}"
             )
+    return None
+
+
+def filled(policy: Policy, arrays: dict[str, Array]) -> tuple[Any, Scales]:
+    """The policy's `agent_state` and scales, with the stored values."""
+    groups = _named(policy.agent_state, policy.first_scales)
     nodes, structure = jax.tree.flatten((policy.agent_state, policy.first_scales), is_leaf=is_model)
     for index, (node, group) in enumerate(zip(nodes, groups, strict=True)):
-        stored = [arrays[name] for name in group]
+        stored = [arrays[name].astype(x.dtype, copy=False) for name, x in group.items()]
         if is_model(node):
             nodes[index] = dataclasses.replace(
                 node, weights=node.layout.join(stored, np.concatenate)
             )
         else:
             [nodes[index]] = stored
-    state, scales = jax.tree.unflatten(structure, nodes)
-    origins = [config.Origin(**each) for each in description["envs"]]
-    return Agent(
-        Snapshot(policy, jax.tree.leaves(state), scales, description["step"], origins, tasks)
-    )
+    return jax.tree.unflatten(structure, nodes)

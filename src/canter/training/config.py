@@ -2,6 +2,7 @@
 
 import ast
 import importlib.metadata
+import os
 import platform
 import tomllib
 from dataclasses import dataclass, fields
@@ -22,6 +23,7 @@ from canter.settings import checked
 from canter.training.options import RunOptions
 
 _NONE = "none"  # TOML has no null
+_LARGEST = 50_000_000
 
 
 def is_data(value: Any) -> bool:
@@ -108,27 +110,36 @@ def algorithm_class(name: str) -> type[Algorithm]:
     return cls
 
 
-def to_toml(algorithm: Algorithm, env: Any, options: RunOptions) -> str:
-    """Every setting as resolved, in a form that `read` takes."""
+def to_table(
+    algorithm: Algorithm, env: Any, options: RunOptions, origin: dict[str, Any]
+) -> dict[str, Any]:
+    """Every setting, as config.toml gives it back."""
     cls = type(algorithm)
     values = {"algorithm": cls.__name__.lower() if cls in BUILT_IN.values() else cls, "env": env}
     values |= options.as_dict() | algorithm.as_dict()
-    del values["out"], values["progress"], values["env_args"]  # the first two change no result
+    del values["out"], values["progress"], values["edited"]  # these change no result
+    del values["env_args"]
     stored = {name: _stored(value) for name, value in values.items()}
     for name in "env", "eval_env":
         if is_multitask(values[name]):
             stored[name] = list(map(_task_table, as_tasks(values[name])))
     stored["env_args"] = {name: store_argument(x) for name, x in (options.env_args or {}).items()}
+    return tomllib.loads(tomli_w.dumps(stored | {"origin": origin}))
+
+
+def to_toml(table: dict[str, Any]) -> str:
     libraries = "jax", "optax", "equinox", "gymnasium", "numpy"
-    stored["versions"] = {"canter": canter.__version__, "python": platform.python_version()} | {
+    versions = {"canter": canter.__version__, "python": platform.python_version()} | {
         name: importlib.metadata.version(name) for name in libraries
     }
-    return tomli_w.dumps(stored)
+    return tomli_w.dumps(table | {"versions": versions})
 
 
 def _stored(value: Any) -> Any:
     if value is None:
         return _NONE
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value if is_data(value) else user_code.name_of(value) or unsaved(value)
 
 
@@ -154,16 +165,21 @@ def read_tasks(name: str, stored: list[Any]) -> list[Task]:
     return tasks
 
 
-def read(path: Path) -> dict[str, Any]:
-    """A config's values by the names of their settings."""
+def read_table(path: Path) -> dict[str, Any]:
     try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size > _LARGEST:
+            raise ValueError(f"it has over {_LARGEST:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise CanterError(f"Cannot read the config {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CanterError(f"The config {path} is not TOML in UTF-8: {error}.") from None
-    stored.pop("versions", None)
+
+
+def settings_of(table: dict[str, Any]) -> dict[str, Any]:
+    """A config's values by the names of their settings."""
     return {
         name.replace("-", "_"): None if isinstance(x, str) and x.lower() == _NONE else x
-        for name, x in stored.items()
+        for name, x in table.items()
+        if name not in ("versions", "origin")
     }

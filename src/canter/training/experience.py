@@ -1,14 +1,17 @@
 """A run's replay, put together from its settings: what is drawn, and how it is read."""
 
 import typing
+from typing import Any
 
 import numpy as np
 
 from canter.algorithms import OffPolicy
 from canter.envs.lanes import Lanes
 from canter.goals import GoalRules
+from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.replay.hindsight import Hindsight, Strategy
+from canter.replay.pieces import held, spans
 from canter.replay.priorities import Priorities, sequence_errors
 from canter.replay.reader import Reader, Transitions
 from canter.replay.sampling import Starts
@@ -58,6 +61,31 @@ class Experience:
         if self._policy.perception.reach:
             return self._starts.add(ids[steps.live])[1]
         return ids
+
+    def columns(self) -> dict[str, Array]:
+        """Beside the store's, the arrays whose value for a row never changes."""
+        return self._hindsight.columns() if self._hindsight else {}
+
+    def state(self, with_rows: bool) -> dict[str, Any]:
+        """What does change is listed by id, so that a larger store can take it."""
+        state = {"hindsight": state_of(self._hindsight)}
+        if with_rows and (self.priorities or self._policy.perception.reach):
+            rows = spans(*held(self.store)) % self.store.size
+            state["is_start"] = np.packbits(self._starts.is_start[rows])
+            if self.priorities:
+                state["priorities"] = self.priorities.of(rows), self.priorities.largest
+        return state
+
+    def restore(self, state: dict[str, Any], rows_state: dict[str, Any] | None) -> None:
+        """The store has its rows again, or none."""
+        if self._hindsight:
+            restore(self._hindsight, state["hindsight"])
+            (self._hindsight.find_bounds if rows_state else self._hindsight.forget)()
+        if rows_state and (self.priorities or self._policy.perception.reach):
+            rows = spans(rows_state["oldest"], rows_state["end"]) % self.store.size
+            self._starts.is_start[rows] = np.unpackbits(state["is_start"], count=len(rows))
+            if self.priorities:
+                self.priorities.restore(rows, *state["priorities"])
 
     def draw(self, count: int) -> Weighted:
         if not self.priorities:

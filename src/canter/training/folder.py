@@ -1,96 +1,95 @@
-"""The run folder and its log files."""
+"""The run folder: what it may hold, and the claim of one process to it."""
 
-import csv
-import json
-import numbers
-import time
-from collections.abc import Sequence
+import shutil
 from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
+from canter.files import archive, atomic
+from canter.training import config
+from canter.training.logs import EVENTS, MONITOR, PROGRESS
 
 CONFIG = "config.toml"
 LATEST = "agent.safetensors"
 BEST = "best.safetensors"
-_PROGRESS = "progress.csv"
-_MONITOR = "monitor.csv"
+CHECKPOINT = "checkpoint"
+_LOCK = "lock"
+_ELSEWHERE = "Give a new or empty folder as out (--out)."
 
 
-def refuse_used(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def stored_config(path: Path) -> dict[str, Any] | None:
+    """The table of the run that the folder holds. None if a new run may take the folder."""
+    if not path.exists():
+        return None
+    names = {file.name for file in path.iterdir()} if path.is_dir() else {path.name}
+    if {CONFIG, CHECKPOINT} <= names:
+        table = config.read_table(path / CONFIG)
+        with archive.reading(path / CONFIG, "run's config"):
+            table["origin"] = {key: list(table["origin"][key]) for key in ("automatic", "files")}
+        return table
+    if CONFIG in names:
         raise CanterError(
-            f"{path} is already in use, and Canter never overwrites a run. Give a new or empty "
-            "folder as out (--out)."
+            f"{path} is already in use by a run that has no checkpoint to resume, and Canter never "
+            f"overwrites a run. {_ELSEWHERE} To train its agent further, add start_from "
+            "(--start-from)."
         )
+    # config.toml is written last, so without it these are from a run killed before its first step.
+    if (path / CHECKPOINT / _LOCK).is_file() and not names & {LATEST, PROGRESS}:
+        ours = [file.name for pattern in (EVENTS, ".*.partial") for file in path.glob(pattern)]
+        names -= {CHECKPOINT, MONITOR, *ours}
+    if names:
+        raise CanterError(f"{path} is already in use, and Canter never overwrites it. {_ELSEWHERE}")
+    return None
 
 
-class RunFolder:
-    """Every row is on disk as soon as it is written."""
+class Folder:
+    """A folder that holds a run is locked at once, and a new one only when it is claimed."""
 
-    def __init__(self, path: Path, config: str, env_name: str, info_keys: Sequence[str]) -> None:
-        from tensorboardX import SummaryWriter  # a fifth of a second that other callers skip
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self._lock: Any = None
+        if stored_config(self.path) is not None:
+            self._acquire()
+        self.stored = stored_config(self.path)
 
-        self.path = path
-        refuse_used(path)
+    def claim(self) -> None:
+        """Make a new run's folder."""
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            with (path / CONFIG).open("x", encoding="utf-8") as file:  # only one run can claim it
-                file.write(config)
+            (self.path / CHECKPOINT).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CanterError(
-                f"Cannot write to {path}: {error.strerror}. Give another folder as out (--out)."
+                f"Cannot write to {self.path}: {error.strerror}. {_ELSEWHERE}"
             ) from None
-        self._started = time.time()
-        self._columns: list[str] = []
-        self._monitor = (path / _MONITOR).open("w", encoding="utf-8", newline="", buffering=1)
-        self._monitor.write(f"#{json.dumps({'t_start': self._started, 'env_id': env_name})}\n")
-        self._episodes = csv.writer(self._monitor)
-        self._episodes.writerow(["r", "l", "t", *map(_cell, info_keys)])
-        self._events = SummaryWriter(str(path.resolve()), flush_secs=5)
+        self._acquire()
+        if stored_config(self.path) is not None:
+            raise CanterError(f"Another run has just taken {self.path}. {_ELSEWHERE}")
 
-    def write_episode(self, reward: float, length: int, info: Sequence[Any]) -> None:
-        seconds = round(time.time() - self._started, 6)
-        self._episodes.writerow([reward, length, seconds, *map(_cell, info)])
+    def write_config(self, text: str) -> None:
+        atomic.remove_partials(self.path)
+        atomic.write_whole(self.path / CONFIG, text.encode())
 
-    def write_row(self, row: dict[str, float], *, replaces_last: bool) -> None:
-        file = self.path / _PROGRESS
-        new_columns = [name for name in row if name not in self._columns]
-        self._columns += new_columns
-        cells = [row.get(name, "") for name in self._columns]
-        if new_columns or replaces_last:
-            earlier = []
-            if file.exists():
-                with file.open(encoding="utf-8", newline="") as old:
-                    earlier = list(csv.reader(old))[1 : -1 if replaces_last else None]
-            padded = [line + [""] * (len(cells) - len(line)) for line in earlier]
-            partial = file.with_name(f".{file.name}")
-            _write(partial, "w", [list(map(_cell, self._columns)), *padded, cells])
-            partial.replace(file)
-        else:
-            _write(file, "a", [cells])
-        step = int(row["time/total_timesteps"])
-        for name, value in row.items():
-            self._events.add_scalar(name, value, step)
+    def discard(self) -> None:
+        """Remove what a run wrote before its first step, so that the folder can be used again."""
+        for pattern in CONFIG, MONITOR, PROGRESS, EVENTS:
+            for file in self.path.glob(pattern):
+                file.unlink()
+        self.release()
+        shutil.rmtree(self.path / CHECKPOINT)
 
-    def close(self, *, discard: bool) -> None:
-        """With `discard`, remove what the run wrote, so that the folder can be used again."""
-        self._monitor.close()
-        self._events.close()
-        if discard:
-            for pattern in CONFIG, _MONITOR, _PROGRESS, "events.out.tfevents.*":
-                for file in self.path.glob(pattern):
-                    file.unlink()
+    def release(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
 
+    def _acquire(self) -> None:
+        import filelock  # a twentieth of a second that other callers skip
 
-def _write(file: Path, mode: str, rows: list[list[Any]]) -> None:
-    with file.open(mode, encoding="utf-8", newline="") as opened:
-        csv.writer(opened).writerows(rows)
-
-
-def _cell(value: Any) -> Any:
-    """A number as itself; anything else as text that a spreadsheet will not run as a formula."""
-    if value is None or isinstance(value, numbers.Real):
-        return value
-    text = str(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+        lock = filelock.FileLock(self.path / CHECKPOINT / _LOCK, thread_local=False)
+        with atomic.writing(self.path):
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise CanterError(
+                    f"{self.path} is already in use by a run that is still training. Stop or close "
+                    "that one, or give another folder as out (--out)."
+                ) from None
+        self._lock = lock

@@ -3,7 +3,7 @@
 import abc
 import math
 import time
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,11 +12,13 @@ import numpy as np
 
 from canter.envs.collector import Collector, Episode
 from canter.envs.lanes import Lanes
-from canter.errors import DivergedError
+from canter.errors import CanterError, DivergedError
+from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.nn.hardware import keep_scratch_memory
 from canter.nn.model import ready_to_train, without_training
+from canter.replay.pieces import Pieces
 from canter.replay.store import Store
 from canter.steps import Steps
 from canter.training.compiled import Call, Program, fill
@@ -30,13 +32,23 @@ _TAPE_STEPS = 256  # enough that storing a tape and adding it to the statistics 
 class Learner(abc.ABC):
     """An iteration is: step every lane, store, update if it is due, and choose the next actions."""
 
+    has_replay = False
+    free: tuple[str, ...] = ("_noise", "_metrics")
+    kept: tuple[str, ...] = (
+        *("collector", "statistics", "scales", "updates", "learning_seconds", *free),
+        *("_rng", "_recall", "_stored", "_updates_reported", "_is_pretrained"),
+    )
+
     def __init__(
         self,
         policy: Policy,
         lanes: Lanes,
         seeds: np.random.SeedSequence,
         on_episode: Callable[[Episode], None],
+        start: tuple[Any, Scales, int] | None = None,
+        keeps_journal: bool = False,
     ) -> None:
+        """`start` has a trained state, its scales, and the steps that they were measured over."""
         if policy.perception.pictures:
             keep_scratch_memory()
         self.policy = policy
@@ -59,11 +71,17 @@ class Learner(abc.ABC):
             self._extras,
             policy.carries,
             keeps_info=policy.perception.hindsight,
+            keeps_journal=keeps_journal,
         )
         self._stored = 0  # iterations on the tape that the store already has
         self.statistics = Statistics(policy.algorithm, lanes.spaces, lanes.count)
+        self._is_pretrained = start is not None
+        if start is not None:  # a long past would keep the statistics from following a new env
+            self.statistics.start_at(start[1], min(start[2], policy.budget))
 
-        self._state_example = jax.jit(ready_to_train)(policy.first_state)
+        self._state_example = jax.jit(ready_to_train)(start[0] if start else policy.first_state)
+        paths = jax.tree.leaves_with_path(self._state_example)
+        self._names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in paths]
         self._state, structure = jax.tree.flatten(self._state_example)
         positions = jax.tree.unflatten(structure, range(len(self._state)))
         self._agent_positions = jax.tree.leaves(without_training(positions))
@@ -71,7 +89,7 @@ class Learner(abc.ABC):
         self._updates_reported = 0
 
         self.store, self._learning = self._prepare()
-        self._use(policy.first_scales)
+        self._use(self.statistics.scales())
         self._choose()
 
     @abc.abstractmethod
@@ -82,13 +100,14 @@ class Learner(abc.ABC):
     def _iterate(self) -> None:
         """Finish an iteration whose steps are on the tape, and begin the next."""
 
-    def advance(self, steps: int, episodes: float, interruptions: Sized) -> None:
-        """Go on until the totals reach `steps` or `episodes`, or there is an interruption."""
+    def advance(self, steps: int, episodes: float, pauses: Callable[[], bool]) -> None:
+        """Go on until the totals reach `steps` or `episodes`, or until it is time to pause."""
         lanes, collector = self.lanes, self.collector
-        singly = episodes < math.inf
-        while lanes.steps < steps and collector.episodes < episodes and not interruptions:
+        singly, is_pausing = episodes < math.inf, False
+        while lanes.steps < steps and collector.episodes < episodes and not is_pausing:
             if collector.step(1 if singly else steps - lanes.steps):
                 self._iterate()
+            is_pausing = pauses()
 
     def agent_weights(self) -> list[Array]:
         """A copy of the leaves of the policy's `agent_state`."""
@@ -96,6 +115,35 @@ class Learner(abc.ABC):
         if not all(np.isfinite(each).all() for each in weights):
             raise self._diverged("a weight")
         return weights
+
+    def pieces(self) -> Pieces:
+        return Pieces(self.store, {})
+
+    def make_room(self, ids: int) -> None:  # noqa: B027
+        """Before rows that span that many ids are restored."""
+
+    def state(self, with_rows: bool) -> dict[str, Any]:
+        """All but the store's rows."""
+        arrays = dict(zip(self._names, map(np.asarray, self._state), strict=True))
+        for name, array in arrays.items():
+            if np.isnan(array).any() or ("weights" in name and np.isinf(array).any()):
+                raise self._diverged(name)
+        return {**state_of(self), "arrays": arrays}
+
+    def restore(self, state: dict[str, Any], rows: dict[str, Any] | None, step: int) -> None:
+        """`rows` is the state of the pieces that the store was filled from, if it was."""
+        stored = state["arrays"]
+        shapes = dict(zip(self._names, (leaf.shape for leaf in self._state), strict=True))
+        for name in shapes | stored:
+            if name not in stored or stored[name].shape != shapes.get(name):
+                raise CanterError(
+                    f"The checkpoint's array {name} does not fit this run's networks. Give the "
+                    "algorithm, encoder and optimisers that the run began with."
+                )
+        pairs = zip(self._names, self._state, strict=True)
+        self._state = [jax.device_put(stored[name].astype(leaf.dtype)) for name, leaf in pairs]
+        restore(self, state)
+        self._use(self.scales)
 
     def take_metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""

@@ -14,6 +14,7 @@ from canter.errors import CanterError
 from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.nn.products import rounding
+from canter.replay.pieces import Pieces
 from canter.replay.reader import Transitions
 from canter.replay.store import Store
 from canter.training.compiled import Call, Program, fill
@@ -31,6 +32,7 @@ class _Inputs(NamedTuple):
     count: Any  # how many of the batches to use
     stream: Any
     updates: Any
+    first_step: Any  # of the schedule of updates
 
     @property
     def scales(self) -> Scales:
@@ -38,11 +40,15 @@ class _Inputs(NamedTuple):
 
 
 class OffPolicyLearner(Learner):
+    has_replay = True
+    kept = (*Learner.kept, "_observed", "_delay")
+
     def _prepare(self) -> tuple[Store, Call]:
         algorithm, lanes = self.policy.algorithm, self.lanes
         assert isinstance(algorithm, OffPolicy)
         self._algorithm = algorithm
         self._warmup = int(algorithm.warmup)
+        self._delay = 0  # steps spent on refilling a replay that a checkpoint left out
         rounds = -(-lanes.count // algorithm.train_every)
         self._most = min(rounds * algorithm.updates, _MOST_UPDATES_IN_A_CALL)
         if algorithm.prioritized:  # each batch is drawn by the errors of the one before
@@ -61,15 +67,30 @@ class OffPolicyLearner(Learner):
             self._rating = Call(Program(self._errors, self._state_example, inputs, work=0))
         return experience.store, call
 
+    def pieces(self) -> Pieces:
+        return Pieces(self.store, self.experience.columns())
+
+    def state(self, with_rows: bool) -> dict[str, Any]:
+        return super().state(with_rows) | {"experience": self.experience.state(with_rows)}
+
+    def restore(self, state: dict[str, Any], rows: dict[str, Any] | None, step: int) -> None:
+        super().restore(state, rows, step)
+        self.experience.restore(state["experience"], rows)
+        if rows is None and step:
+            algorithm = self._algorithm
+            done = self.updates // algorithm.updates * algorithm.train_every
+            refill = max(self._warmup, algorithm.batch_size, 2 * self.lanes.count)
+            self._delay = step + refill - self._warmup - done
+
     def _example(self, starts: int) -> _Inputs:
         transitions, weight = self.experience.example(starts)
         moment, scalar = self.policy.moment(self.lanes.count), np.zeros((), np.int32)
-        return _Inputs(moment, self.policy.transitions(transitions), weight, *[scalar] * 3)
+        return _Inputs(moment, self.policy.transitions(transitions), weight, *[scalar] * 4)
 
     def _iterate(self) -> None:
         algorithm, recorded = self._algorithm, self.collector.recorded
-        rounds = max(self.lanes.steps - self._warmup, 0) // algorithm.train_every
-        due = rounds * algorithm.updates - self.updates
+        rounds = max(self.lanes.steps - self._warmup - self._delay, 0) // algorithm.train_every
+        due = max(rounds * algorithm.updates - self.updates, 0)
         # While the statistics are young they move fast, so their intervals start short and double.
         refresh = recorded == self._tape_length or recorded >= self._observed
         if due or refresh:
@@ -87,7 +108,7 @@ class OffPolicyLearner(Learner):
 
     def _choose(self, instead: Array | None = None) -> None:
         lanes = self.lanes
-        if lanes.steps < self._warmup:
+        if lanes.steps < self._warmup and not self._is_pretrained:
             instead = lanes.spaces.random_actions(self._rng, lanes.observation)
         if instead is not None and self._recall is None:
             self.collector.begin(instead)
@@ -97,6 +118,7 @@ class OffPolicyLearner(Learner):
     def _learn(self, due: int) -> None:
         experience, inputs, outputs = self.experience, self._learning.inputs, self._learning.outputs
         self._describe(inputs.moment)
+        inputs.first_step[...] = self._warmup + self._delay
         while due:
             started = time.perf_counter()
             drawn = experience.draw(self._most * experience.batch)
@@ -114,6 +136,7 @@ class OffPolicyLearner(Learner):
         inputs, size = call.inputs, self._rated_at_once
         fill(inputs.scales, self.scales)
         inputs.stream[...], inputs.updates[...] = self._update_stream, self.updates
+        inputs.first_step[...] = self._warmup + self._delay
         for first in range(0, len(starts), size):
             read = self.experience.read(self.experience.padded(starts[first : first + size], size))
             fill((inputs.transitions, inputs.weight), read)
@@ -135,7 +158,7 @@ class OffPolicyLearner(Learner):
 
         def step_of(update: jax.Array) -> jax.Array:
             # The schedule's own step, so that the number of envs does not move a target's copy.
-            return self._warmup + (update // algorithm.updates + 1) * algorithm.train_every
+            return inputs.first_step + (update // algorithm.updates + 1) * algorithm.train_every
 
         raw, weight = jax.tree.map(
             lambda x: x.reshape(of, -1, *x.shape[1:])[index], (inputs.transitions, inputs.weight)

@@ -36,6 +36,8 @@ class _Inputs(NamedTuple):
 class OnPolicyLearner(Learner):
     """Without a memory, a sequence is one step. With one, the store keeps the carry of each."""
 
+    kept: tuple[str, ...] = (*Learner.kept, "_first_step", "_previous_step")
+
     def _compile_passes(self, rows: int, time: int, lanes: int) -> tuple[Store, Call]:
         """A store of `rows` for each env, and the passes over steps [time, lanes]."""
         policy, algorithm, envs = self.policy, self.policy.algorithm, self.lanes.count
@@ -45,6 +47,7 @@ class OnPolicyLearner(Learner):
         store = Store(policy.spaces, capacity, envs, self._extras, policy.carries)
         self._reader = Reader(store, policy.perception, gamma=algorithm.gamma)
         self._first_step = 0  # of the steps being gathered: a decaying rate never reaches 0
+        self._previous_step = 0
         self._epochs, most = algorithm.passes(time * lanes)
 
         length = _even_part(time, min(algorithm.sequence_length, most) if algorithm.memory else 1)
@@ -65,7 +68,7 @@ class OnPolicyLearner(Learner):
         """Give the update the scales that the actions were chosen with. Returns the next ones."""
         fresh = self.statistics.scales()
         # No action depends on the rewards' scale, and the first policy is alike in every state.
-        seen = self.scales if self.updates else fresh
+        seen = self.scales if self.updates or self._is_pretrained else fresh
         fill(self._learning.inputs.scales, fresh._replace(mean=seen.mean, gain=seen.gain))
         return fresh
 
@@ -73,8 +76,8 @@ class OnPolicyLearner(Learner):
         started, inputs = time.perf_counter(), self._learning.inputs
         fill(inputs.transitions, transitions)
         inputs.weight[...], inputs.continues[...] = weight, continues
-        inputs.previous_step[...] = inputs.step
-        inputs.step[...] = self._first_step
+        inputs.previous_step[...] = self._previous_step
+        inputs.step[...] = self._previous_step = self._first_step
         sequences = self._sequences
         for epoch in inputs.order.reshape(self._epochs, -1, *inputs.order.shape[1:]):
             padded = np.full((epoch.size // sequences.shape[1], sequences.shape[1]), -1)
@@ -130,6 +133,9 @@ def _as_sequences(view: nn.View, steps: nn.View, positions: jax.Array) -> nn.Vie
 
 
 class RolloutLearner(OnPolicyLearner):
+    free = (*Learner.free, "_blocks")
+    kept = (*OnPolicyLearner.kept, "_blocks")
+
     def _prepare(self) -> tuple[Store, Call]:
         algorithm, lanes = self.policy.algorithm, self.lanes
         assert isinstance(algorithm, Rollouts)
@@ -149,13 +155,17 @@ class RolloutLearner(OnPolicyLearner):
             ids, live, ended = map(np.concatenate, zip(*self._blocks, strict=True))
             self._blocks.clear()
             next_scales = self._frozen_scales()
-            self._learn(self._reader.steps(ids % self.store.size), live, live & ~ended)
+            continues = live & ~ended
+            continues[:-1] &= live[1:]  # an episode that was cut ends before its wasted step
+            self._learn(self._reader.steps(ids % self.store.size), live, continues)
             self._first_step = self.lanes.steps
             self._use(next_scales)
         self._choose()
 
 
 class EpisodeLearner(OnPolicyLearner):
+    kept = (*OnPolicyLearner.kept, "_starts")
+
     def _prepare(self) -> tuple[Store, Call]:
         algorithm = self.policy.algorithm
         assert isinstance(algorithm, Episodic)
@@ -164,6 +174,20 @@ class EpisodeLearner(OnPolicyLearner):
         store, call = self._compile_passes(4 * self._tape_length, algorithm.batch_size, 1)
         self._starts = store.cursor.copy()  # [lane]: the id of each open episode's first step
         return store, call
+
+    def make_room(self, ids: int) -> None:
+        if ids > 8 * (self.lanes.longest_episode + self.store.size) * self.lanes.count:
+            raise ValueError(f"it claims {ids:,} rows")
+        while self.store.size < ids:
+            self.store.grow()
+
+    def state(self, with_rows: bool) -> dict[str, Any]:
+        return super().state(with_rows) | {"finished": list(map(jax.tree.leaves, self._finished))}
+
+    def restore(self, state: dict[str, Any], rows: dict[str, Any] | None, step: int) -> None:
+        super().restore(state, rows, step)
+        form = jax.tree.structure(self._learning.inputs.transitions)
+        self._finished = [jax.tree.unflatten(form, episode) for episode in state["finished"]]
 
     def _iterate(self) -> None:
         collector = self.collector
@@ -180,10 +204,10 @@ class EpisodeLearner(OnPolicyLearner):
             raise self.lanes.endless("training", "or use PPO, which needs no whole episodes")
         if (longest + 2 * collector.recorded + 2) * store.lanes > store.size:
             store.grow()
-        last_ids = self._store_tape()[0][-1]
+        self._store_tape()
         self._clear_tape()
         for lane in collector.restarted:
-            final = last_ids[lane] + store.lanes
+            final = store.cursor[lane] - store.lanes
             rows = np.arange(self._starts[lane], final, store.lanes) % store.size
             self._starts[lane] = store.cursor[lane]
             returns = running_sums(store.reward[rows][::-1], np.full(len(rows), gamma))[::-1]

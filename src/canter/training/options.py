@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from canter.algorithms import Algorithm, OffPolicy
-from canter.settings import Auto, Code, Count, Range, Settings, Whole
+from canter.settings import Auto, Code, Count, NonNegative, Range, Settings, Whole
 
 Seed = Annotated[int, Range(0, 2**63 - 1)]
 
@@ -20,7 +20,7 @@ class RunOptions(Settings):
     seed: Seed = 0
     """Fixes the whole run."""
     out: str | os.PathLike[str] | None = None
-    """The run folder. The command line's default is a fresh runs/ENV-ALGORITHM-N."""
+    """The run folder, or one to resume. The command line's default: runs/ENV-ALGORITHM-N."""
     progress: bool = True
     """Show progress on standard error."""
     envs: Count | None = None
@@ -39,6 +39,14 @@ class RunOptions(Settings):
     """Steps between rows of progress.csv. auto: 10 to 100 rows, at most 25,000 steps apart."""
     info_keys: tuple[str, ...] = ()
     """Keys of each episode's last info to log."""
+    checkpoint_every: NonNegative = 60.0
+    """The most seconds between checkpoints. 0: only at the end and on a signal."""
+    checkpoint_replay: bool = True
+    """Keep the replay in checkpoints. Without it, a resumed run refills it first."""
+    start_from: Code = None
+    """An agent, its file or its run folder, whose weights and normalisation the run starts with."""
+    edited: bool = False
+    """Resume although your own code has been edited or renamed."""
 
     def resolve(self, algorithm: Algorithm, can_evaluate: bool) -> Self:
         """The options with their automatic intervals filled in."""

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from canter.algorithms import Algorithm, Episodic, Job, OffPolicy, Rollouts
 from canter.envs import atari_ids
@@ -14,7 +14,9 @@ from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Envs, Task, as_tasks, build_tasks, is_multitask
 from canter.errors import CanterError
 from canter.spaces import Spaces
-from canter.training.folder import refuse_used
+from canter.training import config, identity
+from canter.training.folder import Folder
+from canter.training.limits import refuse_oversized
 from canter.training.options import RunOptions
 from canter.training.trials import Trial, build_trials
 
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
     recipes: list[EnvRecipe]  # of each task
     lanes: Lanes
     trials: list[Trial]  # empty without evaluation
+    folder: Folder | None
+    table: dict[str, Any]  # of config.toml, if there is a folder
 
 
 def plan(
@@ -39,8 +43,12 @@ def plan(
             f"The algorithm is {algorithm!r:.80}. Give an instance, such as {name}(), of a class "
             "made from OffPolicy, Rollouts or Episodic."
         )
-    if options.out is not None:
-        refuse_used(Path(options.out).expanduser())
+    folder = None if options.out is None else Folder(Path(options.out))
+    origin = identity.origin(algorithm, env, options) if folder else {}
+    if folder is not None:
+        resources.callback(folder.release)
+        if folder.stored is not None:
+            algorithm = identity.continued(algorithm, folder.stored)
     tasks = as_tasks(env)
     recipes = [task.recipe(options.env_args or {}, options.max_episode_steps) for task in tasks]
     built = [recipe for recipe in recipes if recipe.is_instance]
@@ -63,6 +71,17 @@ def plan(
         lanes = recipes[0].build(options.envs, preferred)
     resources.callback(lanes.close)
     resolved = _resolve(algorithm, lanes, options.steps)
+    refuse_oversized(resolved, lanes, options.steps)
+    options = dataclasses.replace(options, envs=lanes.count // len(tasks))
+    table = {}
+    if folder is not None:
+        is_one_game = recipes[0].is_atari and not is_multitask(env)
+        spelled = (
+            dataclasses.replace(options, env_args=recipes[0].arguments) if is_one_game else options
+        )
+        table = config.to_table(resolved, env, spelled, origin)
+        if folder.stored is not None:
+            identity.refuse_different(folder.path, folder.stored, table, options.edited)
     trials = []
     if options.eval_every:
         listed = tasks if options.eval_env is None else as_tasks(options.eval_env)
@@ -75,10 +94,7 @@ def plan(
             trials = build_trials(
                 listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes]
             )
-    options = dataclasses.replace(options, envs=lanes.count // len(tasks))
-    if recipes[0].is_atari and not is_multitask(env):
-        options = dataclasses.replace(options, env_args=recipes[0].arguments)
-    return Plan(resolved, options, recipes, lanes, trials)
+    return Plan(resolved, options, recipes, lanes, trials, folder, table)
 
 
 def _resolve(algorithm: Algorithm, lanes: Lanes, steps: int) -> Algorithm:

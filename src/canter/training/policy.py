@@ -1,5 +1,6 @@
 """An algorithm fitted to an env's spaces: the compiled functions from raw input to raw output."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -48,7 +49,14 @@ def random_key(words: jax.Array) -> jax.Array:
 class Policy:
     """It holds no weights, so a run and all its agents share one and compile each function once."""
 
-    def __init__(self, algorithm: Algorithm, spaces: Spaces, seed: int, budget: int) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        spaces: Spaces,
+        seed: int,
+        budget: int,
+        most_weights: float = math.inf,
+    ) -> None:
         configure_jax()
         self.algorithm = algorithm
         self.spaces = spaces
@@ -56,7 +64,7 @@ class Policy:
         self.budget = budget
         self.perception = algorithm.perception(spaces)
         for seeing in algorithm.seeing, None:  # an algorithm may have no model of that role
-            build = nn.Builder(algorithm, self.perception, seed, seeing)
+            build = nn.Builder(algorithm, self.perception, seed, seeing, most_weights)
             self.first_state = algorithm.init(build)
             if not self.perception.pictures or _vision(self.first_state):
                 break

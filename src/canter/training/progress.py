@@ -24,6 +24,7 @@ class Progress:
         self._title = printable(title)
         self._total = total
         self._step = step
+        self._first = step()  # above 0 in a resumed run
         self._scores: dict[str, float] = {}
         self._started = self._last_line = time.perf_counter()
         self._live = None
@@ -54,10 +55,11 @@ class Progress:
     def _pace(self) -> str:
         step, seconds = self._step(), time.perf_counter() - self._started
         text = f"{step:,} of {self._total:,} steps in {_clock(seconds)}"
-        if not step:
+        if step == self._first:
             return text
-        left = f", {_clock(seconds * (self._total / step - 1))} left" if step < self._total else ""
-        return f"{text}, {step / seconds:,.0f} steps/s{left}"
+        rate = (step - self._first) / seconds
+        left = f", {_clock((self._total - step) / rate)} left" if step < self._total else ""
+        return f"{text}, {rate:,.0f} steps/s{left}"
 
     def _score_texts(self) -> list[str]:
         return [f"{text} {value:.5g}" for text, value in self._scores.items()]

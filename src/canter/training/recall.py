@@ -11,6 +11,8 @@ from canter.training.policy import Decision, Policy
 class Recall:
     """Each lane's latest frames, action and carry."""
 
+    kept = "is_first", "latest", "_action", "_carry"
+
     def __init__(self, policy: Policy, lanes: int) -> None:
         self.lanes = lanes
         self.is_first = np.ones(lanes, bool)

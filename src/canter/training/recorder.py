@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+import math
 import numbers
 import statistics
 import time
@@ -12,7 +14,8 @@ import numpy as np
 
 from canter.envs.collector import Episode
 from canter.errors import CanterError
-from canter.training.folder import RunFolder
+from canter.kept import restore, state_of
+from canter.training.logs import Logs
 from canter.training.progress import Progress
 from canter.training.scores import Evaluation, success_rate
 
@@ -21,13 +24,23 @@ if TYPE_CHECKING:
 
 
 class Recorder:
+    free = ("_logged", "_last_row")
+    kept = (
+        *("training_seconds", "evaluating_seconds", "saving_seconds", "logged_at", "best"),
+        *("_logged_since_row", *free),
+    )
+
     def __init__(self, info_keys: tuple[str, ...], tasks: list[str] | None) -> None:
         self.episode_columns = (*(["task"] if tasks else []), *info_keys)
         self._tasks = tasks or []
-        self.folder: RunFolder | None = None
+        self.logs: Logs | None = None
         self.progress: Progress | None = None
         self.training_seconds = 0.0
         self.evaluating_seconds = 0.0
+        self.saving_seconds = 0.0
+        self.logged_at = 0  # the step of the last log point
+        self.best = -math.inf  # of the evaluations
+        self.evaluation: Evaluation | None = None
         self._info_keys = info_keys
         self._recent = [collections.deque[Episode](maxlen=100) for _ in tasks or [""]]
         self._started = time.perf_counter()
@@ -40,10 +53,27 @@ class Recorder:
         kept = dict(zip(self._info_keys, values, strict=True)) | {"is_success": episode.success}
         task = episode.lane % len(self._recent)
         self._recent[task].append(episode._replace(info=kept))
-        if self.folder is not None:
-            self.folder.write_episode(
-                episode.reward, episode.length, self._tasks[task : task + 1] + values
-            )
+        if self.logs is not None:
+            seconds, cells = time.perf_counter() - self._started, self._tasks[task : task + 1]
+            self.logs.write_episode(episode.reward, episode.length, seconds, cells + values)
+
+    def state(self) -> dict[str, Any]:
+        assert self.logs is not None
+        return state_of(self) | {
+            "seconds": time.perf_counter() - self._started,
+            "recent": [list(map(tuple, recent)) for recent in self._recent],
+            "evaluation": self.evaluation and dataclasses.asdict(self.evaluation),
+            "position": self.logs.position(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Returns the position that the logs had."""
+        restore(self, state)
+        self._started -= state["seconds"]
+        for recent, stored in zip(self._recent, state["recent"], strict=True):
+            recent.extend(Episode(*episode) for episode in stored)
+        self.evaluation = state["evaluation"] and Evaluation.of_dict(state["evaluation"])
+        return {name: int(value) for name, value in state["position"].items()}
 
     def log(self, name: str, value: Any) -> None:
         value = _plain(value)
@@ -64,6 +94,7 @@ class Recorder:
             "time/collect_seconds": self.training_seconds - learner.learning_seconds,
             "time/learn_seconds": learner.learning_seconds,
             "time/eval_seconds": self.evaluating_seconds,
+            "time/save_seconds": self.saving_seconds,
             "train/n_updates": learner.updates,
         }
         by_task = [self._episode_means(list(recent)) for recent in self._recent]
@@ -80,6 +111,11 @@ class Recorder:
         elif self._logged_since_row and learner.lanes.steps:
             self._write(self._last_row, replaces_last=True)
 
+    def close(self) -> None:
+        if self.logs is not None:
+            self.logs.close()
+            self.logs = None
+
     def _episode_means(self, recent: list[Episode]) -> dict[str, float | None]:
         series: dict[str, list[float]] = {
             "ep_rew_mean": [episode.reward for episode in recent],
@@ -93,8 +129,8 @@ class Recorder:
     def _write(self, row: dict[str, float], replaces_last: bool) -> dict[str, float]:
         self._last_row = row = row | self._logged
         self._logged_since_row = False
-        if self.folder is not None:
-            self.folder.write_row(row, replaces_last=replaces_last)
+        if self.logs is not None:
+            self.logs.write_row(row, replaces_last=replaces_last)
         if self.progress is not None and not replaces_last:
             self.progress.show(row)
         return {name: float(value) for name, value in row.items()}

@@ -7,7 +7,6 @@ import math
 import time
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -17,18 +16,17 @@ from canter import training
 from canter.algorithms import Algorithm
 from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Envs, is_multitask
-from canter.errors import CanterError, DivergedError
+from canter.errors import CanterError, DivergedError, StorageError
 from canter.settings import Whole, checked
 from canter.training import config
-from canter.training.folder import BEST, LATEST, RunFolder
+from canter.training.folder import BEST, LATEST
+from canter.training.keeper import Keeper
 from canter.training.options import RunOptions
 from canter.training.plan import plan
 from canter.training.progress import Progress
 from canter.training.recorder import Recorder
 from canter.training.scores import Evaluation
-from canter.training.signals import deferred_signals
-
-_SECONDS_BETWEEN_SAVES = 60.0
+from canter.training.signals import deferred_signals, guarded
 
 
 class Run:
@@ -44,6 +42,9 @@ class Run:
         global_seed, self._eval_seed, build_seed = (other_seeds.generate_state(3) >> 1).tolist()
         self._global_random = GlobalRandom(global_seed)
         with contextlib.ExitStack() as resources:
+            requests: list[bool] = []
+            if options.out is not None:
+                resources.enter_context(guarded(lambda: requests.append(True)))
             with GlobalRandom(build_seed).active():
                 planned = plan(algorithm, env, options, resources)
                 # A process's first run imports JAX here, which draws from the global generator.
@@ -56,19 +57,14 @@ class Run:
             self._scores_tasks = is_multitask(env) or is_multitask(options.eval_env)
             with self._global_random.active():
                 self._learner = start_learner(planned, seeds, self._recorder.episode)
-            if options.out is not None:
-                text = config.to_toml(self.algorithm, env, self.options)
-                path = Path(options.out).expanduser().absolute()
-                self._recorder.folder = RunFolder(
-                    path, text, self._lanes.name, self._recorder.episode_columns
-                )
+            self._keeper = None
+            if planned.folder is not None:
+                parts = self._learner, self._recorder, self._global_random
+                self._keeper = Keeper(planned.folder, self.options, *parts, requests)
+                resources.callback(self._recorder.close)
+                self._keeper.open(planned.table)
             self._resources = resources.pop_all()
-        self.evaluation: Evaluation | None = None
-        """The latest periodic evaluation."""
-        self._best = -math.inf
-        self._requested = 0
-        self._logged_at = 0
-        self._saved_at = time.monotonic()
+        self._requested = self.step
         self._is_closed = False
         self._failure: BaseException | None = None
 
@@ -86,6 +82,11 @@ class Run:
     def episodes(self) -> int:
         """Training episodes finished so far."""
         return self._learner.collector.episodes
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The latest periodic evaluation."""
+        return self._recorder.evaluation
 
     @property
     def agent(self) -> training.Agent:
@@ -126,24 +127,29 @@ class Run:
         """Call a method of every training env, and return the results."""
         self._refuse_if_over()
         with self._global_random.active():
-            return self._lanes.call(method, *args, **kwargs)
+            return self._learner.collector.call(method, args, kwargs)
 
     def close(self) -> None:
-        """Save the agent, finish the logs and close the envs that the run built."""
+        """Save the agent and a checkpoint, finish the logs, and close the envs that it built."""
         if self._is_closed:
             return
         self._is_closed = True
-        recorder = self._recorder
+        recorder, keeper, failure = self._recorder, self._keeper, self._failure
         with deferred_signals(), self._resources as resources:
             if recorder.progress is not None:
                 resources.callback(recorder.progress.close)
-            if recorder.folder is not None:
-                is_stillborn = self._failure is not None and not self.step
-                resources.callback(recorder.folder.close, discard=is_stillborn)
-                # After divergence, the last good agent stays.
-                if not (is_stillborn or isinstance(self._failure, DivergedError)):
-                    with contextlib.suppress(DivergedError):
-                        self._save(self.agent)
+            if isinstance(failure, StorageError):
+                return
+            if keeper is not None and failure is not None and not self.step:
+                recorder.close()
+                keeper.folder.discard()
+                return
+            # After divergence, the last good agent stays. After any failure, the last checkpoint.
+            with contextlib.suppress(DivergedError):
+                if failure is None:
+                    self._checkpoint()
+                elif not isinstance(failure, DivergedError):
+                    self._save(self.agent)
             recorder.finish(self._learner)
 
     def __enter__(self) -> Self:
@@ -164,36 +170,60 @@ class Run:
         if options.progress and recorder.progress is None:
             title = f"{type(self.algorithm).__name__} on {self._lanes.name}"
             recorder.progress = Progress(title, options.steps, lambda: self.step)
-        while self.step < steps and self.episodes < episodes:
+        # A run that was stopped at a log point, before its row, still owes that row.
+        while (self.step < steps and self.episodes < episodes) or self._is_at(
+            log_every, eval_every
+        ):
             self._refuse_if_over()
-            next_log, next_eval = self._next(log_every), self._next(eval_every or options.steps)
-            self._train(min(steps, next_log, next_eval), episodes)
-            if self.step >= min(next_log, next_eval):
-                yield self._log_point(evaluates=self.step >= next_eval)
+            self._train(min(steps, self._next(log_every), self._next(eval_every)), episodes)
+            if self._is_at(log_every, eval_every):
+                yield self._log_point(evaluates=self._is_at(eval_every))
+            if self._keeper is not None and self._keeper.is_due():
+                self._refuse_if_over()
+                self._checkpoint()
 
     def _next(self, interval: int) -> int:
         """The first multiple of `interval` after the last log point, or the run's end."""
-        return min((self._logged_at // interval + 1) * interval, self.options.steps)
+        steps = self.options.steps
+        return (
+            min((self._recorder.logged_at // interval + 1) * interval, steps) if interval else steps
+        )
+
+    def _is_at(self, *intervals: int) -> bool:
+        return self._recorder.logged_at < self.step >= min(map(self._next, intervals))
+
+    @contextlib.contextmanager
+    def _whole(self) -> Iterator[list[int]]:
+        """Signals wait for the block's end. If it is cut short, the run cannot go on."""
+        with deferred_signals() as interruptions:
+            try:
+                yield interruptions
+            except BaseException as error:
+                self._failure = error
+                raise
 
     def _train(self, steps: int, episodes: float) -> None:
-        started = time.perf_counter()
-        with deferred_signals() as interruptions, self._global_random.active():
+        started, is_due = time.perf_counter(), self._keeper.is_due if self._keeper else bool
+        with self._whole() as interruptions, self._global_random.active():
             try:
-                self._learner.advance(steps, episodes, interruptions)
-            except BaseException as error:
-                self._failure = error  # an iteration was cut short
-                raise
+                self._learner.advance(steps, episodes, lambda: bool(interruptions) or is_due())
             finally:
                 self._recorder.training_seconds += time.perf_counter() - started
 
+    def _checkpoint(self) -> None:
+        if self._keeper is not None:
+            with self._whole():
+                self._keeper.save()
+                self._save(self.agent)
+
     def _log_point(self, evaluates: bool) -> dict[str, float]:
-        self._logged_at = self.step
         is_last = self.step >= self.options.steps
         evaluation = None
-        if evaluates or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+        if evaluates:
             self._save(agent := self.agent)
-            evaluation = self._evaluate(agent) if evaluates and self._trials else None
-        with deferred_signals():  # a row is written whole
+            evaluation = self._evaluate(agent) if self._trials else None
+        with self._whole():
+            self._recorder.logged_at = self.step
             row = self._recorder.row(self._learner, evaluation)
         if is_last and self._recorder.progress is not None:
             self._recorder.progress.close()
@@ -211,16 +241,16 @@ class Run:
             agent, self._trials, episodes, self._eval_seed, self._scores_tasks
         )
         self._recorder.evaluating_seconds += time.perf_counter() - started
-        self.evaluation = result
-        if result.mean >= self._best:
-            self._best = result.mean
+        self._recorder.evaluation = result
+        if result.mean >= self._recorder.best:
             self._save(agent, BEST)
+            self._recorder.best = result.mean
         return result
 
     def _save(self, agent: training.Agent, name: str = LATEST) -> None:
-        self._saved_at = time.monotonic()
-        if self._recorder.folder is not None:
-            agent.save(self._recorder.folder.path / name)
+        if self._keeper is not None:
+            with self._whole():
+                agent.save(self._keeper.folder.path / name)
 
     def _refuse_if_over(self) -> None:
         if self._is_closed or self._failure is not None:

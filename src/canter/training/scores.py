@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass, field
+from typing import Any
 
 from canter.envs.collector import Episode
 
@@ -26,6 +27,12 @@ class Evaluation:
             statistics.fmean(rates) if rates else None,
             tasks,
         )
+
+    @classmethod
+    def of_dict(cls, stored: dict[str, Any]) -> "Evaluation":
+        """The inverse of `dataclasses.asdict`."""
+        tasks = {name: cls.of_dict(task) for name, task in stored["tasks"].items()}
+        return cls(stored["returns"], stored["lengths"], stored["success_rate"], tasks)
 
     @property
     def mean(self) -> float:

@@ -3,9 +3,38 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+
+
+@contextlib.contextmanager
+def guarded(ask_for_checkpoint: Callable[[], None]) -> Iterator[None]:
+    """While a run is open, SIGUSR1 asks for a checkpoint, and SIGTERM lets it save.
+
+    Either would otherwise end the process. A handler of the program's own is still called.
+    """
+    previous: dict[int, Any] = {}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number != signal.SIGTERM:
+            ask_for_checkpoint()
+        if callable(previous[number]):
+            previous[number](number, frame)
+        elif number == signal.SIGTERM:
+            raise SystemExit(128 + number)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in filter(None, [signal.SIGTERM, getattr(signal, "SIGUSR1", None)]):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous[number] = signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for each, handler in previous.items():
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and signal.getsignal(each) is handle:  # else a later run's calls this one
+                signal.signal(each, handler)
 
 
 @contextlib.contextmanager

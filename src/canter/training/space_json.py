@@ -1,11 +1,38 @@
 """Gymnasium spaces as JSON values."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from canter.leaf import Array
+from canter.spaces import MOST_INPUTS, Spaces
+
+_SPACES = "observation_space", "action_space"
+
+
+def spaces_to_json(both: Spaces) -> dict[str, Any]:
+    return {key: space_to_json(getattr(both, key)) for key in _SPACES}
+
+
+def spaces_from_json(entries: dict[str, Any]) -> Spaces:
+    if (size := claimed_size(entries)) > 2 * MOST_INPUTS:
+        raise ValueError(f"it claims spaces of {size:,} values")
+    return Spaces(*(space_from_json(entries[key]) for key in _SPACES))
+
+
+def claimed_size(entries: dict[str, Any]) -> int:
+    """The values that building the spaces would allocate."""
+
+    def size(stored: dict[str, Any]) -> int:
+        [(kind, parts)] = stored.items()
+        if kind in ("Dict", "Tuple"):
+            return sum(size(part[1] if kind == "Dict" else part) for part in parts)
+        shape = parts["shape"] if kind == "Box" else parts if kind == "MultiBinary" else 1
+        return abs(math.prod(map(int, shape if isinstance(shape, list | tuple) else [shape])))
+
+    return sum(size(entries[key]) for key in _SPACES)
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
@@ -36,7 +63,7 @@ def space_from_json(stored: dict[str, Any]) -> spaces.Space[Any]:
     if kind == "Box":
         low, high = (np.full(parts["shape"], parts[x], parts["dtype"]) for x in ("low", "high"))
         return spaces.Box(low, high, dtype=parts["dtype"])
-    return (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(**parts)
+    return {"Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete}[kind](**parts)
 
 
 def _compact(bound: Array) -> Any:

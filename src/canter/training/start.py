@@ -7,21 +7,34 @@ import numpy as np
 from canter.algorithms import OffPolicy, Rollouts
 from canter.envs.collector import Episode
 from canter.training.agent import padded
+from canter.training.fine_tuning import starting_point
 from canter.training.learner import Learner
+from canter.training.limits import memory
 from canter.training.off_policy import OffPolicyLearner
 from canter.training.on_policy import EpisodeLearner, RolloutLearner
 from canter.training.plan import Plan
 from canter.training.policy import Policy
+
+_BYTES_OF_A_WEIGHT = 16  # with its gradient and its optimiser's two moments
 
 
 def start_learner(
     plan: Plan, seeds: np.random.SeedSequence, on_episode: Callable[[Episode], None]
 ) -> Learner:
     [network_seed] = (seeds.generate_state(1) >> 1).tolist()
-    policy = Policy(plan.algorithm, plan.lanes.spaces, network_seed, plan.options.steps)
+    policy = Policy(
+        plan.algorithm,
+        plan.lanes.spaces,
+        network_seed,
+        plan.options.steps,
+        memory() // _BYTES_OF_A_WEIGHT,
+    )
+    start = None
+    if plan.options.start_from is not None and not (plan.folder and plan.folder.stored):
+        start = starting_point(plan.options.start_from, policy, plan.lanes.name)
     for trial in plan.trials:  # now, so that nothing compiles once training has begun
         policy.call("greedy", padded(trial.lanes.count))
-    arguments = policy, plan.lanes, seeds.spawn(1)[0], on_episode
+    arguments = policy, plan.lanes, seeds.spawn(1)[0], on_episode, start, plan.folder is not None
     if isinstance(plan.algorithm, OffPolicy):
         return OffPolicyLearner(*arguments)
     if isinstance(plan.algorithm, Rollouts):

@@ -19,6 +19,8 @@ _STEPS_FOR_EACH_PICTURE = 61  # a prime, so that no lane is left out
 class Moments:
     """Mean and variance by Chan's pairwise merge, in float64."""
 
+    kept = "count", "mean", "variance"
+
     def __init__(self, size: int) -> None:
         self.count = 0
         self.mean = np.zeros(size)
@@ -40,6 +42,8 @@ class Moments:
 
 class Statistics:
     """Kept on the host and fed in blocks, so they add nothing to a step's compiled call."""
+
+    kept = "observations", "returns", "_open_returns", "_peak"
 
     def __init__(self, algorithm: Algorithm, spaces: Spaces, lanes: int) -> None:
         self._algorithm = algorithm
@@ -80,6 +84,16 @@ class Statistics:
         self.returns.add(returns[steps.live])
         sizes = np.maximum(abs(returns), abs(steps.reward)).reshape(-1, self._tasks)
         self._peak = np.maximum(self._peak, sizes.max(0))
+
+    def start_at(self, scales: Scales, steps: int) -> None:
+        """As if `steps` had been seen that give these scales."""
+        for (index, moments), mean, gain in zip(
+            self.observations.items(), scales.mean, scales.gain, strict=True
+        ):
+            moments.count = steps // (_STEPS_FOR_EACH_PICTURE if index in self._brightest else 1)
+            moments.mean[:], moments.variance[:] = mean.ravel(), gain.ravel().astype(float) ** -2
+        self.returns.count = steps
+        self.returns.variance[:] = (self._algorithm.return_size / np.ravel(scales.reward)) ** 2
 
     def scales(self) -> Scales:
         means, gains = [], []
