@@ -76,6 +76,9 @@ def survive(command: str, kills: int) -> tuple[int, int, bool]:
                 if rng.random() < 0.9:  # the others fall in starting and resuming
                     errors += process.stderr.readline()
                     time.sleep(rng.uniform(0, 0.5))
+                    waits_for_a_write = rng.random() < 0.5
+                    while waits_for_a_write and process.poll() is None:
+                        waits_for_a_write = not any(killed.glob("checkpoint/*.partial"))
                 else:
                     time.sleep(rng.uniform(0, 3))
                 process.kill()

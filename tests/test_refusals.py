@@ -235,7 +235,8 @@ def checkpoint_contents():
         checkpoint.Checkpoint(folder).read(),
         map(checkpoint._read, folder.glob("rows-*")),
     )
-    del state["learner"]["collector"]
+    for name in "collector", "metrics", "updates_reported":  # the last two go into a row of the log
+        del state["learner"][name]
     kept = trees.to_arrays([state["learner"], state["env"]["calls"], state["rows"]["cursor"], rows])
     return {name: array.tobytes() for name, array in kept.items()}
 

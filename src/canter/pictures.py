@@ -25,8 +25,11 @@ def is_large_picture(leaf: Leaf) -> bool:
     axis = row_axis(leaf.shape)
     if min(leaf.shape[axis : axis + 2]) < _LEAST_SIDE:
         return False
-    bounds = {*np.unique(leaf.low).tolist(), *np.unique(leaf.high).tolist()}
-    return leaf.is_image or bounds in ({0, 1}, {-1, 1}, {0, 255})
+    return leaf.is_image or _bounds(leaf) in ({0, 1}, {-1, 1}, {0, 255})
+
+
+def _bounds(leaf: Leaf) -> set[float]:
+    return {*np.unique(leaf.low).tolist(), *np.unique(leaf.high).tolist()}
 
 
 def brightest(leaf: Leaf) -> float:

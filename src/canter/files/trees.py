@@ -22,38 +22,39 @@ class Unsaved:
 
 def to_arrays(tree: Any) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
-
-    def encode(value: Any, path: str, inline: bool) -> Any:
-        kind = type(value)
-        if kind in _PLAIN:
-            return value
-        if isinstance(value, dict):
-            if all(type(key) is str for key in value) and "$" not in value:
-                return {key: encode(x, f"{path}.{key}", inline) for key, x in value.items()}
-            return {"$": "dict", "of": encode(list(value.items()), path, inline)}
-        if isinstance(value, list | tuple):
-            items = [encode(x, f"{path}.{index}", inline) for index, x in enumerate(value)]
-            return items if isinstance(value, list) else {"$": "tuple", "of": items}
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            items = [encode(x, path, True) for x in value.ravel()]
-            return {"$": "objects", "of": items, "shape": value.shape}
-        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
-            if isinstance(value, np.generic):
-                return {"$": "scalar", "of": value.item(), "dtype": array.dtype.name}
-            if inline or array.size <= _MOST_INLINE:
-                form = {"dtype": array.dtype.name, "shape": array.shape}
-                return {"$": "values", "of": array.ravel().tolist(), **form}
-            name = path if path not in arrays else f"{path}#{len(arrays)}"
-            arrays[name] = array
-            return {"$": "array", "of": name}
-        if isinstance(value, PurePath):
-            return {"$": "path", "of": str(value)}
-        if isinstance(value, str | int | float):  # a subclass, such as an enum's member
-            return value
-        return {"$": "unsaved", "of": value.name if isinstance(value, Unsaved) else kind.__name__}
-
-    text = json.dumps(encode(tree, "tree", False), separators=(",", ":"))
+    text = json.dumps(_encode(tree, "tree", arrays), separators=(",", ":"))
     return arrays | {_JSON: np.frombuffer(text.encode(), np.uint8)}
+
+
+def _encode(value: Any, path: str, arrays: dict[str, Array] | None) -> Any:
+    """Large arrays go into `arrays`, if there is one, under their paths."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if isinstance(value, dict):
+        if all(type(key) is str for key in value) and "$" not in value:
+            return {key: _encode(x, f"{path}.{key}", arrays) for key, x in value.items()}
+        return {"$": "dict", "of": _encode(list(value.items()), path, arrays)}
+    if isinstance(value, list | tuple):
+        items = [_encode(x, f"{path}.{index}", arrays) for index, x in enumerate(value)]
+        return items if isinstance(value, list) else {"$": "tuple", "of": items}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        items = [_encode(x, path, None) for x in value.ravel()]
+        return {"$": "objects", "of": items, "shape": value.shape}
+    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
+        if isinstance(value, np.generic):
+            return {"$": "scalar", "of": value.item(), "dtype": array.dtype.name}
+        if arrays is None or array.size <= _MOST_INLINE:
+            form = {"dtype": array.dtype.name, "shape": array.shape}
+            return {"$": "values", "of": array.ravel().tolist(), **form}
+        name = path if path not in arrays else f"{path}#{len(arrays)}"
+        arrays[name] = array
+        return {"$": "array", "of": name}
+    if isinstance(value, PurePath):
+        return {"$": "path", "of": str(value)}
+    if isinstance(value, str | int | float):  # a subclass, such as an enum's member
+        return value
+    return {"$": "unsaved", "of": value.name if isinstance(value, Unsaved) else kind.__name__}
 
 
 def from_arrays(arrays: dict[str, Array]) -> Any:

@@ -59,7 +59,9 @@ def view(perception: Perception, scales: Scales, columns: Sequence[Array]) -> Vi
     pictures = [Picture(columns[index]) for index in perception.pictures] or None
     if early is None:
         first = perception.pictures[0]
-        early = jnp.zeros((*columns[first].shape[: -len(perception.shape_of(first))], 0))
+        early = jnp.zeros(
+            (*columns[first].shape[: -len(perception.shape_of(first))], 0), jnp.float32
+        )
     mask = None if spaces.blocked is None else columns[spaces.blocked] == 0
     return View(early, task, mask, late, pictures=pictures)
 
@@ -68,7 +70,9 @@ def scaled_pictures(perception: Perception, scales: Scales, raw: list[Picture]) 
     moments, scaled = _moments(perception, scales), []
     for index, picture in zip(perception.pictures, raw, strict=True):
         leaf = perception.spaces.columns[index]
-        mean, gain = moments.get(index, (jnp.zeros(leaf.size), jnp.float32(1 / brightest(leaf))))
+        mean, gain = moments.get(
+            index, (jnp.zeros(leaf.size, jnp.float32), jnp.float32(1 / brightest(leaf)))
+        )
         scaled.append(Picture(picture.values, mean.reshape(leaf.shape), gain))
     return scaled
 

@@ -73,7 +73,7 @@ class Experience:
             rows = spans(*held(self.store)) % self.store.size
             state["is_start"] = np.packbits(self._starts.is_start[rows])
             if self.priorities:
-                state["priorities"] = self.priorities.of(rows), self.priorities.largest
+                state["priorities"] = self.priorities.of(rows), float(self.priorities.largest)
         return state
 
     def restore(self, state: dict[str, Any], rows_state: dict[str, Any] | None) -> None:

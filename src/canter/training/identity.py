@@ -25,7 +25,7 @@ def origin(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any
     automatic = [
         name for name, value in values.items() if isinstance(value, str) and value == "auto"
     ]
-    named = _names(config.to_table(algorithm, env, options, {}) | {"env_args": {}})
+    named = _names(config.to_table(algorithm, env, options, {}))
     files = [user_code.path_of(name) for name in named if user_code.names_file(name)]
     hashes = {hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()}
     return {"automatic": automatic, "files": sorted(hashes)}
@@ -33,10 +33,11 @@ def origin(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any
 
 def continued(algorithm: Algorithm, stored: dict[str, Any]) -> Algorithm:
     """Automatic settings keep the values that they got when the run began."""
+    began_automatic = stored.keys() & stored["origin"]["automatic"]
     kept = {
         name: stored[name]
         for name, value in algorithm.as_dict().items()
-        if name in stored["origin"]["automatic"] and name not in _FOLLOW and value == "auto"
+        if name in began_automatic and name not in _FOLLOW and value == "auto"
     }
     return dataclasses.replace(algorithm, **kept)
 
@@ -77,11 +78,8 @@ def is_code(value: Any) -> bool:
 def _differs(old: dict[str, Any], new: dict[str, Any], name: str, edited: bool) -> bool:
     values = old.get(name), new.get(name)
     if "env_args." in name:
-        return (
-            repr(values[0]) != repr(values[1])
-            and values[0] != values[1]
-            and not (edited and config.is_unsaved(values[0]))
-        )
+        is_equal = values[0] == values[1] or repr(values[0]) == repr(values[1])  # NaN too
+        return not (is_equal or (edited and config.is_unsaved(values[0])))
     if name == "start_from" or all(map(is_code, values)):
         return not edited and _short(values[0]) != _short(values[1])
     return bool(values[0] != values[1])

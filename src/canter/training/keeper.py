@@ -102,9 +102,7 @@ class Keeper:
             learner.restore(state["learner"], state["rows"], step)
             position = self._recorder.restore(state["recorder"])
             revival = Revival(learner.collector, state["env"])
-        [seed] = (
-            np.random.SeedSequence([self._options.seed, step]).generate_state(1) >> 1
-        ).tolist()
+        seed = int(np.random.default_rng([self._options.seed, step]).integers(2**31))
         with self._global_random.active():
             revival.run(seed)
         restore(self._global_random, state["global_random"])

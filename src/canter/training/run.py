@@ -166,28 +166,24 @@ class Run:
     def _rows(self, steps: int, episodes: float = math.inf) -> Iterator[dict[str, float]]:
         self._refuse_if_over()
         options, recorder = self.options, self._recorder
-        log_every, eval_every = int(options.log_every), int(options.eval_every)
+        intervals = int(options.log_every), int(options.eval_every)
         if options.progress and recorder.progress is None:
             title = f"{type(self.algorithm).__name__} on {self._lanes.name}"
             recorder.progress = Progress(title, options.steps, lambda: self.step)
         # A run that was stopped at a log point, before its row, still owes that row.
-        while (self.step < steps and self.episodes < episodes) or self._is_at(
-            log_every, eval_every
-        ):
+        while (self.step < steps and self.episodes < episodes) or self._is_at(*intervals):
             self._refuse_if_over()
-            self._train(min(steps, self._next(log_every), self._next(eval_every)), episodes)
-            if self._is_at(log_every, eval_every):
-                yield self._log_point(evaluates=self._is_at(eval_every))
+            self._train(min(steps, *map(self._next, intervals)), episodes)
+            if self._is_at(*intervals):
+                yield self._log_point(evaluates=self._is_at(int(options.eval_every)))
             if self._keeper is not None and self._keeper.is_due():
                 self._refuse_if_over()
                 self._checkpoint()
 
     def _next(self, interval: int) -> int:
         """The first multiple of `interval` after the last log point, or the run's end."""
-        steps = self.options.steps
-        return (
-            min((self._recorder.logged_at // interval + 1) * interval, steps) if interval else steps
-        )
+        interval = interval or self.options.steps
+        return min((self._recorder.logged_at // interval + 1) * interval, self.options.steps)
 
     def _is_at(self, *intervals: int) -> bool:
         return self._recorder.logged_at < self.step >= min(map(self._next, intervals))
