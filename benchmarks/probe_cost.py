@@ -50,19 +50,6 @@ def replay() -> dict[str, str]:
     return {"Memory that a million HalfCheetah steps add to the process": f"{grown:.0f} MB"}
 
 
-def frames() -> dict[str, str]:
-    warnings.simplefilter("ignore")
-    algorithm, steps, grown = canter.DQN(warmup=10**6, buffer_size=10**6), 10**6, []
-    with canter.Run(algorithm, "ALE/Pong-v5", steps=steps, eval_every=0, progress=False) as run:
-        before = resident_megabytes()
-        for part in 100_000, 900_000:
-            run.advance(part)
-            grown.append(f"{(resident_megabytes() - before) / 1000:.2f} GB")
-        grown.append(f"{resident_megabytes() / 1000:.2f} GB")
-    name = "Memory that 100,000 Pong steps add; that a million add; the whole process then"
-    return {name: "; ".join(grown)}
-
-
 def steady() -> dict[str, str]:
     import jax
 
@@ -94,5 +81,5 @@ def steady() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    probes = {"start": start, "replay": replay, "frames": frames, "steady": steady}
+    probes = {"start": start, "replay": replay, "steady": steady}
     print(json.dumps(probes[json.loads(sys.argv[1])["name"]]()))

@@ -5,6 +5,8 @@ python benchmarks/resume.py [--only kills costs ...] [--kills 100]
 
 import argparse
 import csv
+import functools
+import multiprocessing
 import os
 import random
 import subprocess
@@ -17,7 +19,9 @@ from pathlib import Path
 from typing import Any
 
 import envs
+import gymnasium
 import safetensors.numpy
+from probe_cost import resident_megabytes
 
 import canter
 
@@ -112,7 +116,10 @@ def cost(name: str, algorithm: Any, env: Any, seconds: float = 62) -> None:
     keywords = {"steps": 10**9, "eval_every": 0, "log_every": 2000, "progress": False}
     with tempfile.TemporaryDirectory() as out:
         with canter.Run(algorithm, env, out=out, **keywords) as run:
-            run.advance(algorithm.warmup)
+            before, grown = resident_megabytes(), []
+            for tenths in 1, 9:
+                run.advance(tenths * algorithm.warmup // 10)
+                grown.append(f"{resident_megabytes() - before:,.0f}")
         started = time.perf_counter()
         with canter.Run(algorithm, env, **keywords):
             fresh = time.perf_counter() - started
@@ -126,7 +133,7 @@ def cost(name: str, algorithm: Any, env: Any, seconds: float = 62) -> None:
                 last = next(rows)
             share = (last["time/save_seconds"] - first["time/save_seconds"]) / elapsed
             replay = run._learner.store.nbytes
-        sizes = f"{replay / 1e6:,.0f} MB | {disk_use(out) / replay:.2f}"
+        sizes = f"{replay / 1e6:,.0f} MB | {'; '.join(grown)} MB | {disk_use(out) / replay:.2f}"
         print(f"| {name} | {share:.2%} | {sizes} | {resuming:.1f} s |", flush=True)
 
 
@@ -134,9 +141,11 @@ def full(cls: Any, rows: int, **settings: Any) -> Any:
     return cls(buffer_size=rows, warmup=rows, **settings)
 
 
+GOAL_ARM = functools.partial(gymnasium.make, ARM, observation="goal", reward="sparse")
 COSTS = {
     "SAC, HalfCheetah, a million rows": (full(canter.SAC, 10**6), "HalfCheetah-v5"),
     "SAC, priorities, ten million rows": (full(canter.SAC, 10**7, prioritized=True), envs.Noise),
+    "DDPG, hindsight, a million rows": (full(canter.DDPG, 10**6, hindsight=True), GOAL_ARM),
     "DQN, Pong, 280,000 frames": (full(canter.DQN, 280_000), "PongNoFrameskip-v4"),
     "DQN, Pong, a million frames": (full(canter.DQN, 10**6), "PongNoFrameskip-v4"),
 }
@@ -153,10 +162,15 @@ def main() -> int:
     wanted = [name for name in COSTS if any(x == "costs" or x in name for x in given.only)]
     if wanted:
         warnings.simplefilter("ignore")  # the vector envs' episodes are cut
-        print("| Run | Time in checkpoints | Replay | Disk over replay | Resuming |")
-        print("|---" * 5 + "|")
-    for name in wanted:
-        cost(name, *COSTS[name])
+        print("| Run | Time in checkpoints | Replay | Memory added | Disk | Resuming |")
+        print("|---" * 6 + "|")
+    for name in wanted:  # each in a process of its own, for its memory
+        process = multiprocessing.get_context("spawn").Process(
+            target=cost, args=(name, *COSTS[name])
+        )
+        process.start()
+        process.join()
+        is_whole &= process.exitcode == 0
     return int(not is_whole)
 
 

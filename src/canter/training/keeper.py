@@ -106,9 +106,8 @@ class Keeper:
         with self._global_random.active():
             revival.run(seed)
         restore(self._global_random, state["global_random"])
-        if self._options.progress:
-            where = f"Resuming {printable(str(self.folder.path))} at step {lanes.steps:,}"
-            print(f"{where} of {self._options.steps:,}", file=sys.stderr, flush=True)
+        where = f"Resuming {printable(str(self.folder.path))} at step {lanes.steps:,}"
+        print(f"{where} of {self._options.steps:,}", file=sys.stderr, flush=True)
         for note in revival.notes if step < self._options.steps else []:
             warnings.warn(note, stacklevel=4)
         self._schedule()
