@@ -141,8 +141,8 @@ def test_a_setting_changes_the_trained_weights(cls, name):
 
 @pytest.mark.parametrize("cls", ALGORITHMS)
 def test_paper_settings_train_without_our_additions(cls):
-    with quiet_run(tiny(cls, paper=True), env_for(cls), max_episode_steps=6) as run:
-        run.advance(64)
+    with quiet_run(tiny(cls, paper=True), env_for(cls), 128, max_episode_steps=6) as run:
+        run.advance(128)
     algorithm, scales = run.algorithm, run.agent.snapshot.scales
     assert run.updates > 0
     assert run.options.envs == (16 if cls is canter.PQN else 8 if hasattr(cls, "rollout") else 1)

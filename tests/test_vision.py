@@ -304,7 +304,7 @@ def test_pixels_stay_bytes_and_lose_their_mean():
 )
 def test_defaults_follow_from_the_observation_being_a_picture(space, encoder):
     ours, paper = resolved(canter.DQN(), space), resolved(canter.DQN.paper(), space)
-    assert (ours.encoder, paper.encoder) == (encoder, encoder and "nature")
+    assert (ours.encoder, paper.encoder) == (encoder, "nature" if encoder else "flat")
     assert (ours.batch_size, paper.hidden) == ((32, ()) if encoder else (128, (64, 64)))
     assert {type(value) for value in (ours.batch_size, ours.train_every)} == {int}
 

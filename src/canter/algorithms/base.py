@@ -148,10 +148,8 @@ class Algorithm(Settings, abc.ABC):
             for name, value in self.as_dict().items()
             if isinstance(value, ByInput)
         }
-        encoder = chosen.get("encoder", self.encoder)
-        if encoder in (None, "flat"):
-            usual = "keypoints" if spaces.action.is_box else "small"
-            chosen["encoder"] = encoder or usual if spaces.has_pictures else None
+        if self.encoder is None and spaces.has_pictures:
+            chosen["encoder"] = "keypoints" if spaces.action.is_box else "small"
         return dataclasses.replace(self, **chosen)
 
     def resolve(self, job: Job) -> Self:
