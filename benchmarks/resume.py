@@ -113,6 +113,7 @@ def disk_use(folder: str) -> int:
 
 def cost(name: str, algorithm: Any, env: Any, seconds: float = 62) -> None:
     """The warm-up fills the replay. Training then goes on past a checkpoint by the clock."""
+    warnings.simplefilter("ignore")  # the vector envs' episodes are cut
     keywords = {"steps": 10**9, "eval_every": 0, "log_every": 2000, "progress": False}
     with tempfile.TemporaryDirectory() as out:
         with canter.Run(algorithm, env, out=out, **keywords) as run:
@@ -161,7 +162,6 @@ def main() -> int:
     is_whole = "kills" not in given.only or kills(given.kills)
     wanted = [name for name in COSTS if any(x == "costs" or x in name for x in given.only)]
     if wanted:
-        warnings.simplefilter("ignore")  # the vector envs' episodes are cut
         print("| Run | Time in checkpoints | Replay | Memory added | Disk | Resuming |")
         print("|---" * 6 + "|")
     for name in wanted:  # each in a process of its own, for its memory
