@@ -9,7 +9,7 @@ import pytest
 import canter
 from canter.algorithms import OffPolicy
 from canter.cli.main import main
-from toys import ALGORITHMS, quiet_run, tiny, weights
+from toys import ALGORITHMS, assert_trains_and_is_saved, tiny
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -55,15 +55,7 @@ def goal_env(cls, joints=2):
 def test_features_train_together_and_are_saved(cls, names):
     algorithm = tiny(cls, **{key: x for name in names for key, x in FEATURES[name].items()})
     envs = [lambda: goal_env(cls), lambda: goal_env(cls, joints=3)]
-    with quiet_run(algorithm, envs if "tasks" in names else envs[0], 96, envs=2) as run:
-        first = run.agent
-        run.advance(96)
-    for old, new in zip(first.snapshot.weights, run.agent.snapshot.weights, strict=True):
-        assert not np.array_equal(old, new) or (cls is canter.QTOpt and old.ndim == 3)  # its noise
-    run.agent.save("agent.safetensors")
-    loaded = canter.load("agent.safetensors")
-    assert loaded.algorithm == run.algorithm
-    assert np.array_equal(weights(loaded), weights(run.agent))
+    assert_trains_and_is_saved(algorithm, envs if "tasks" in names else envs[0], 96)
 
 
 @pytest.mark.parametrize("cls", [cls for cls in ALGORITHMS if not issubclass(cls, OffPolicy)])

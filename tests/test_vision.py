@@ -22,7 +22,17 @@ from canter.nn.products import rounding
 from canter.pictures import row_axis
 from canter.spaces import Spaces
 from canter.training.policy import Policy
-from toys import ALGORITHMS, UNIT, Sampled, image, quiet_run, tiny, trained, weights
+from toys import (
+    ALGORITHMS,
+    UNIT,
+    Sampled,
+    assert_trains_and_is_saved,
+    image,
+    quiet_run,
+    tiny,
+    trained,
+    weights,
+)
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -187,16 +197,8 @@ def mixed_env(cls):
 
 @pytest.mark.parametrize("cls", ALGORITHMS)
 def test_every_algorithm_trains_all_its_weights_on_pictures_beside_vectors(cls):
-    with quiet_run(tiny(cls), lambda: mixed_env(cls), 48, envs=2) as run:
-        first = run.agent
-        run.advance(48)
-    for old, new in zip(first.snapshot.weights, run.agent.snapshot.weights, strict=True):
-        assert not np.array_equal(old, new) or (cls is canter.QTOpt and old.ndim == 3)  # its noise
-    run.agent.save("agent.safetensors")
-    loaded = canter.load("agent.safetensors")
-    assert loaded.algorithm == run.algorithm
+    loaded = assert_trains_and_is_saved(tiny(cls), lambda: mixed_env(cls), 48)
     assert loaded.algorithm.encoder == ("small" if cls.actions == "discrete" else "keypoints")
-    assert np.array_equal(weights(loaded), weights(run.agent))
 
 
 @pytest.mark.parametrize(

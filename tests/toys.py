@@ -141,6 +141,21 @@ def weights(agent):
     return np.concatenate([np.ravel(block) for block in agent.snapshot.weights])
 
 
+def assert_trains_and_is_saved(algorithm, env, steps):
+    """Every block of weights moves, and the file gives them all back. Returns the loaded agent."""
+    with quiet_run(algorithm, env, steps, envs=2) as run:
+        first = run.agent
+        run.advance(steps)
+    for old, new in zip(first.snapshot.weights, run.agent.snapshot.weights, strict=True):
+        is_search_noise = type(algorithm) is canter.QTOpt and old.ndim == 3
+        assert not np.array_equal(old, new) or is_search_noise
+    run.agent.save("agent.safetensors")
+    loaded = canter.load("agent.safetensors")
+    assert loaded.algorithm == run.algorithm
+    assert np.array_equal(weights(loaded), weights(run.agent))
+    return loaded
+
+
 def collect(env, iterations, count=None, **arguments):
     """The tape of that many iterations under random actions, the episodes, and the lanes."""
     lanes, episodes, rng = EnvRecipe(env, arguments).build(count), [], np.random.default_rng(0)
