@@ -1,9 +1,8 @@
 """Errors that are the caller's to mend."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
-
-__all__ = ["CanterError", "DivergedError", "StorageError", "missing_extra", "refuse_unknown"]
+from collections.abc import Iterable, Iterator
 
 
 class CanterError(Exception):
@@ -23,6 +22,15 @@ def missing_extra(needed_by: str, extra: str) -> CanterError:
         f"{needed_by} needs Canter's {extra} extra. In Canter's folder, run: "
         f'pip install ".[{extra}]"'
     )
+
+
+@contextlib.contextmanager
+def needs_extra(needed_by: str, extra: str) -> Iterator[None]:
+    """Around the imports of an extra's packages."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(needed_by, extra) from error
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str], kind: str) -> None:

@@ -1,0 +1,1 @@
+"""What surrounds training: checking envs, plots, videos, export and tuning."""
