@@ -1,5 +1,6 @@
 """Envs of the benchmarks that Gymnasium does not have. The peers use them too."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -79,6 +80,33 @@ class Delivery(gymnasium.Wrapper):
         return observation, reward, terminated, truncated, self.info | {"is_success": terminated}
 
 
+class Waiting(gymnasium.Wrapper):
+    """Pendulum as a simulator that waits 5 ms for each step."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("Pendulum-v1"))
+
+    def step(self, action: Any) -> Any:
+        time.sleep(0.005)
+        return self.env.step(action)
+
+
+class Camera(gymnasium.Env):
+    """84x84 colour pictures at almost no cost, so that only their transport is timed."""
+
+    observation_space = spaces.Box(0, 255, (84, 84, 3), np.uint8)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        self.time = 0
+        return np.zeros((84, 84, 3), np.uint8), {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
+        self.time += 1
+        return np.full((84, 84, 3), self.time, np.uint8), 0.0, False, self.time == 250, {}
+
+
+gymnasium.register("Camera", Camera)
 gymnasium.register("TaxiDelivery", lambda: Delivery(gymnasium.make("Taxi-v4")))
 gymnasium.register("PendulumNoVelocity", lambda: keeping("Pendulum-v1", [0, 1]))
 gymnasium.register("CartPoleNoVelocity", lambda: keeping("CartPole-v1", [0, 2]))

@@ -15,7 +15,7 @@ from canter.envs.collector import Collector
 from canter.envs.making import EnvRecipe
 from canter.perception import Perception
 from canter.replay.reader import Reader
-from canter.training.experience import Experience
+from canter.training.learners.experience import Experience
 from canter.training.options import RunOptions
 from canter.training.plan import plan
 from canter.training.policy import Policy

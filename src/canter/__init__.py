@@ -19,7 +19,7 @@ from canter.algorithms.svg import SVG
 from canter.algorithms.td3 import TD3
 from canter.algorithms.tqc import TQC
 from canter.envs.task import Task
-from canter.errors import CanterError, DivergedError, StorageError
+from canter.errors import CanterError, DivergedError, StorageError, WorkerError
 from canter.lazy import lazy_names
 
 __version__ = "0.3.0"
@@ -46,12 +46,15 @@ __all__ = [
     "QTOpt",
     "Replay",
     "Run",
+    "Seeds",
     "StorageError",
     "Task",
+    "WorkerError",
     "evaluate",
     "load",
     "nn",
     "train",
+    "train_seeds",
 ]
 
 if TYPE_CHECKING:
@@ -61,6 +64,7 @@ if TYPE_CHECKING:
     from canter.training.evaluation import evaluate
     from canter.training.run import Run, train
     from canter.training.scores import Evaluation
+    from canter.training.seeds.seeds import Seeds, train_seeds
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -71,6 +75,7 @@ else:
             "training.evaluation": ["evaluate"],
             "training.scores": ["Evaluation"],
             "training.run": ["Run", "train"],
+            "training.seeds.seeds": ["Seeds", "train_seeds"],
         },
     )
 

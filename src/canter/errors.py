@@ -17,6 +17,17 @@ class StorageError(CanterError):
     """A file could not be written, as when the disk is full."""
 
 
+class WorkerError(CanterError):
+    """A worker, an actor or a seed's process died or hung more often than it may be restarted."""
+
+
+def diverged(step: int, what: str) -> DivergedError:
+    return DivergedError(
+        f"Training diverged at step {step:,}: {what} is NaN or infinite. Lower lr, set "
+        'max_grad_norm, or use normalize=True and reward_scale="auto".'
+    )
+
+
 def missing_extra(needed_by: str, extra: str) -> CanterError:
     return CanterError(
         f"{needed_by} needs Canter's {extra} extra. In Canter's folder, run: "

@@ -13,7 +13,14 @@ from canter.steps import LARGEST_INFO_VALUE
 
 Method = Callable[[Any, Any, Any], Any]  # (achieved_goal, desired_goal, info)
 
+GOAL_METHODS = "compute_reward", "compute_terminated"
 _ROUNDING = 1e-5
+
+
+def each_row(method: Method, *arguments: Any) -> list[Any]:
+    """A method that runs elsewhere has `each`, which takes all the rows in one message."""
+    each = getattr(method, "each", None)
+    return list(map(method, *arguments) if each is None else each(*arguments))
 
 
 class GoalFunction:
@@ -58,8 +65,8 @@ class GoalFunction:
 
     def _results(self, achieved: Array, desired: Array, info: Array) -> list[Any]:
         def call(index: Any) -> list[Any]:
-            return list(
-                map(self._method, achieved.copy()[index], desired.copy()[index], info[index])
+            return each_row(
+                self._method, achieved.copy()[index], desired.copy()[index], info[index]
             )
 
         if not self._takes_rows:

@@ -26,7 +26,15 @@ class Steps(NamedTuple):
     info: Array | None = None  # dicts, if they are wanted
 
     @classmethod
-    def zeros(cls, spaces: Spaces, time: int, lanes: int, extras: dict[str, Array]) -> "Steps":
+    def zeros(
+        cls,
+        spaces: Spaces,
+        time: int,
+        lanes: int,
+        extras: dict[str, Array],
+        carries: int = 0,
+        keeps_info: bool = False,
+    ) -> "Steps":
         """`extras` gives an example [lane, ...] of each."""
         return cls(
             observation=spaces.zeros(time, lanes),
@@ -37,7 +45,20 @@ class Steps(NamedTuple):
             ended=np.zeros((time, lanes), bool),
             live=np.ones((time, lanes), bool),
             extras={name: np.zeros((time, *x.shape), x.dtype) for name, x in extras.items()},
+            carry=np.zeros((time, lanes, carries), np.float32) if carries else None,
+            info=np.empty((time, lanes), object) if keeps_info else None,
         )
+
+    def put(self, lanes: slice, steps: "Steps") -> None:
+        """Write `steps` into the first rows of these lanes. What they lack is left as it is."""
+        pairs: list[tuple[Any, Any]] = [
+            *zip(self.observation, steps.observation, strict=True),
+            *zip(self.next_observation, steps.next_observation, strict=True),
+            *((self.extras[name], extra) for name, extra in steps.extras.items()),
+            *(pair for pair in zip(self, steps, strict=True) if isinstance(pair[1], np.ndarray)),
+        ]
+        for column, values in pairs:
+            column[: len(steps.reward), lanes] = values
 
     def at(self, time: int | slice) -> "Steps":
         """A view of part of the time axis. An int drops the axis."""

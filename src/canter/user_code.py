@@ -9,6 +9,9 @@ from typing import Any
 
 from canter.errors import CanterError, refuse_unknown
 
+SOURCES: dict[str, tuple[Path, bytes]] = {}  # of the modules that have been run, by their names
+MODULES: dict[str, str] = {}  # the name of the module in which each `file.py:Name` was found
+SENT: dict[str, str] = {}  # the same, of the process that started this one
 _FOUND: dict[int, tuple[str, object]] = {}  # by id; holding the object keeps its id unique
 
 
@@ -23,14 +26,26 @@ def find(name: str) -> Any:
     if not separator:
         raise CanterError(f"Say which class or function to take from the file: {name}:Name")
     path = path_of(name)
-    if not path.is_file():
+    if name in SENT:
+        module = importlib.import_module(SENT[name])
+    elif not path.is_file():
         raise CanterError(f"There is no file {path}. Check the path in {name!r}.")
-    module = _run(path)
+    else:
+        module = _run(path)
+    MODULES[name] = module.__name__
     defined = [key for key in vars(module) if not key.startswith("__")]
     refuse_unknown([attribute], defined, f"class or function in {path.name}")
     found = getattr(module, attribute)
     _FOUND[id(found)] = name, found
     return found
+
+
+def digest(name: str) -> str | None:
+    """The SHA-256 of the named file, if there is one."""
+    if name in SENT:
+        return hashlib.sha256(SOURCES[SENT[name]][1]).hexdigest()
+    path = path_of(name)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
 def path_of(name: str) -> Path:
@@ -59,4 +74,5 @@ def _run(path: Path) -> ModuleType:
                 repair = "Mend that line" if isinstance(error, SyntaxError) else "Mend the import"
                 raise CanterError(f"Cannot run {path}: {error}. {repair}.") from error
             raise
+        SOURCES[name] = path, source
     return sys.modules[name]

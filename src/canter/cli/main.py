@@ -7,7 +7,7 @@ from types import FrameType
 
 import canter
 from canter.cli import evaluate, resume, train
-from canter.errors import CanterError, DivergedError, StorageError, refuse_unknown
+from canter.errors import CanterError, DivergedError, StorageError, WorkerError, refuse_unknown
 
 _COMMANDS = {"train": train.main, "resume": resume.main, "eval": evaluate.main}
 _HELP = """usage: canter COMMAND ...
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _COMMANDS[command](rest)
     except CanterError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, DivergedError | StorageError) else 2
+        return 1 if isinstance(error, DivergedError | StorageError | WorkerError) else 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     finally:

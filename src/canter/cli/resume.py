@@ -12,6 +12,7 @@ from canter.errors import CanterError
 from canter.settings import Count, Settings
 from canter.training import config, identity
 from canter.training.folder import stored_config
+from canter.training.seeds.seeds import stored_seeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class _Flags(Settings):
     """Go on with a stopped run, or extend a finished one. It also takes the flags of `train`."""
 
     path: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DIR")]
-    """A run folder."""
+    """A run folder, or a folder of seeds."""
     steps: Count | None = None
     """Environment steps for the whole run, with those already taken. None: as before."""
     env: tuple[str, ...] = ()
@@ -33,7 +34,9 @@ class _Flags(Settings):
 def main(arguments: Sequence[str]) -> None:
     given, rest = flags.parse_known(_Flags, arguments, "canter resume")
     folder = Path(given.path).expanduser()
-    table = stored_config(folder)
+    seeds = stored_seeds(folder)
+    tables = [stored_config(folder / f"seed-{seed}") for seed in seeds] or [stored_config(folder)]
+    table = next(filter(None, tables), None)
     if table is None:
         raise CanterError(f"{folder} holds no run. Give the folder that `canter train` wrote.")
     stored = config.settings_of(table) | dict.fromkeys(table["origin"]["automatic"], "auto")
@@ -48,8 +51,8 @@ def main(arguments: Sequence[str]) -> None:
         elif names and len(names) != len(old):
             raise CanterError(f"The run has {len(old)} of them, so give: {_example(name, old)}")
         elif names and entries:
-            tables = [entry if isinstance(entry, dict) else {} for entry in entries]
-            stored[name] = [x | {"env": new} for x, new in zip(tables, names, strict=True)]
+            own = [entry if isinstance(entry, dict) else {} for entry in entries]
+            stored[name] = [x | {"env": new} for x, new in zip(own, names, strict=True)]
         elif names:
             stored[name] = names[0]
     typed = flags.names(rest)
@@ -66,6 +69,10 @@ def main(arguments: Sequence[str]) -> None:
         )
     if stored.get("start_from") is not None:
         stored["start_from"] = "an agent"  # the checkpoint has all that came from it
+    if seeds:
+        if {"seed", "seeds"}.intersection(typed):
+            raise CanterError("To add seeds, repeat the `canter train` command with more --seeds.")
+        stored |= {"seed": 0, "seeds": seeds}
     steps = {"steps": given.steps} if given.steps else {}
     train.train(stored | steps | {"out": str(folder), "edited": True}, rest)
 

@@ -27,6 +27,7 @@ from canter.training.folder import LATEST
 from canter.training.options import RunOptions
 
 _USAGE = "canter train ALGORITHM ENV... [flags]"
+_OF_SEEDS = "seeds", "parallel"
 _ABOUT = f"""Train an agent, and keep its logs and weights in a run folder.
 
 ALGORITHM is {", ".join(BUILT_IN)} or file.py:Class. ENV is a registered id, package.module:Id-v0
@@ -44,6 +45,10 @@ class _RunFlags(RunOptions):
     eval_env: tuple[str, ...] | None = None
     env_arg: flags.EnvArguments = ()
     """An argument for the env's constructor."""
+    seeds: int | None = None
+    """Train this many seeds side by side, counting from --seed, each in OUT/seed-N."""
+    parallel: int | None = None
+    """Seeds that run at once. None: as many as have cores or a GPU of their own."""
     paper: tyro.conf.FlagCreatePairsOff[bool] = False
     """Start from the textbook settings, not Canter's defaults."""
     config: str | None = None
@@ -68,12 +73,26 @@ def train(stored: dict[str, Any], arguments: Sequence[str]) -> None:
         if options["out"] is None:
             options["out"] = fresh = _fresh_folder(algorithm, env)
             afterwards.callback(_remove_if_empty, fresh)
+        if options["seeds"] is not None:
+            _train_seeds(algorithm, env, options)
+            return
+        del options["seeds"]
+        if options.pop("parallel") is not None:
+            raise CanterError("--parallel has no effect without --seeds. Leave it out.")
         run = canter.Run(algorithm, env, **options)
         afterwards.callback(_say_if_saved, Path(options["out"]))
         with run:
             run.advance(run.options.steps)
     if run.evaluation is not None:
         print(run.evaluation)
+
+
+def _train_seeds(algorithm: Algorithm, env: Envs, options: dict[str, Any]) -> None:
+    result = canter.train_seeds(algorithm, env, **options)
+    print(result)
+    print(f"Saved in {options['out']}", file=sys.stderr)
+    if result.failures:
+        raise SystemExit(1)
 
 
 def _say_if_saved(folder: Path) -> None:
@@ -111,7 +130,9 @@ def _read(stored: dict[str, Any], rest: Sequence[str]) -> tuple[Algorithm, Envs,
     of_run = {field.name for field in dataclasses.fields(RunOptions)}
     of_algorithm = {field.name for field in dataclasses.fields(cls)}
     cls.refuse_meaningless([*stored, *flags.names(rest)])
-    refuse_unknown(stored, of_run | of_algorithm, f"setting of {cls.__name__} or of a run")
+    refuse_unknown(
+        stored, of_run | of_algorithm | set(_OF_SEEDS), f"setting of {cls.__name__} or of a run"
+    )
 
     # Only the whole is checked: a flag may mend or complete what the config says.
     make = cls.paper if paper else cls
@@ -138,7 +159,7 @@ def _read(stored: dict[str, Any], rest: Sequence[str]) -> tuple[Algorithm, Envs,
         is_code = user_code.names_file(values[name])
         settings[name] = user_code.find(values[name]) if is_code else values[name]
     options = RunOptions(**{name: values[name] for name in of_run & set(values)})
-    return make(**settings), env, options.as_dict()
+    return make(**settings), env, options.as_dict() | {name: values.get(name) for name in _OF_SEEDS}
 
 
 def _one_or_list(names: Sequence[Any]) -> Any:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.envs.journal import Call, Journal
+from canter.envs.journal import Call, Journal, copied
 from canter.envs.lanes import Lanes
-from canter.files import trees
 from canter.leaf import Array
 from canter.steps import Steps
 
@@ -49,9 +48,8 @@ class Collector:
         keeps_journal: bool = False,
     ) -> None:
         self.lanes = lanes
-        self.tape = Steps.zeros(lanes.spaces, length, lanes.count, extras or {})._replace(
-            carry=np.zeros((length, lanes.count, carries), np.float32) if carries else None,
-            info=np.empty((length, lanes.count), object) if keeps_info else None,
+        self.tape = Steps.zeros(
+            lanes.spaces, length, lanes.count, extras or {}, carries, keeps_info
         )
         self.recorded = 0  # whole iterations on the tape
         self.iterations = 0
@@ -65,6 +63,7 @@ class Collector:
         self._skips = False  # whether some lanes sit this iteration out
         self.journal = Journal(lanes) if keeps_journal else None
         lanes.reset(seed)
+        lanes.lost.clear()
         if keeps_journal and lanes.can_repeat:
             lanes.track_randomness()
 
@@ -84,10 +83,14 @@ class Collector:
     def step(self, most: int) -> bool:
         """Step up to `most` lanes, or all if they step together. True if the iteration is whole."""
         lanes, row, first = self.lanes, self._rows[self.recorded], self._next_lane
+        while lanes.lost:
+            self.cut(lanes.lost.pop())
         last = min(first + most, lanes.count) if lanes.steps_singly else lanes.count
         if self._skips and lanes.steps_singly:
             last = first + 1
         endings = [] if self._skips and not row.live[first] else lanes.step(row, range(first, last))
+        while lanes.lost:
+            self.cut(lanes.lost.pop())
         if last - first == lanes.count:
             self._returns += row.reward
         else:
@@ -136,10 +139,7 @@ class Collector:
         """Call every env, and note it for those that are rebuilt."""
         if self.journal is None:
             return self.lanes.call(method, *args, **kwargs)
-        # Through a file's form, which also copies them before anyone can change them.
-        stored = trees.from_arrays(
-            {k: x.copy() for k, x in trees.to_arrays((args, kwargs)).items()}
-        )
+        stored = copied(args, kwargs)
         results = self.lanes.call(method, *args, **kwargs)
         turn = self.iterations * self.lanes.count + self._next_lane
         self.journal.note(Call(turn, method, *stored), self.started)

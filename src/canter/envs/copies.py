@@ -5,8 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.lanes import Ending, Lanes, method_of, read_rewards, reset_result, step_result
+from canter.envs.lanes import (
+    Ending,
+    Lanes,
+    close_all,
+    method_of,
+    read_rewards,
+    reset_result,
+    step_result,
+)
 from canter.envs.randomness import Randomness
+from canter.envs.seeding import SharedStreams, Streams
 from canter.errors import CanterError
 from canter.leaf import LARGEST_VALUE
 from canter.spaces import Spaces
@@ -21,10 +30,14 @@ class Copies(Lanes):
 
     steps_singly = can_repeat = True
 
-    def __init__(self, name: str, spaces: Spaces, envs: list[Any], *, owned: bool) -> None:
+    def __init__(
+        self, name: str, spaces: Spaces, envs: list[Any], *, owned: bool, is_threaded: bool = False
+    ) -> None:
         super().__init__(name, spaces, len(envs))
         self.envs = envs
-        self._owned = owned
+        self.first: int | None = None  # a worker's first copy, for messages
+        self._owned, self._is_threaded = owned, is_threaded
+        self._streams: list[Streams | SharedStreams] = [SharedStreams()] * self.count
         self._randomness: list[Randomness] = []
         self._before_reset: list[dict[str, Any] | None] = [None] * self.count
         self._reads_masks = spaces.blocked is not None
@@ -40,6 +53,8 @@ class Copies(Lanes):
             # Some envs draw their start from their own spaces.
             env.observation_space.seed(seed + lane)
             env.action_space.seed(seed + lane)
+            if not self._is_threaded:
+                self._streams[lane] = Streams(seed + lane)
             self._reset(lane, seed=seed + lane)
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
@@ -49,8 +64,9 @@ class Copies(Lanes):
         endings = []
         for lane in lanes:
             try:
+                action = actions[lane, ...] if is_box else actions[lane]
                 observation, reward, terminated, truncated, info = step_result(
-                    self.envs[lane].step(actions[lane, ...] if is_box else actions[lane])
+                    self._streams[lane].step(self.envs[lane].step, action)
                 )
                 for leaf, current, successor in leaves:
                     current[lane] = successor[lane] = leaf.read(observation)
@@ -82,13 +98,13 @@ class Copies(Lanes):
         found = method_of(self.envs[lane], method, _ABSENT)
         if found is _ABSENT:
             raise CanterError(f"{self.name} has no method {method!r}. Check its name.")
-        return found(*args, **kwargs) if callable(found) else found
+        return self._streams[lane].call(found, *args, **kwargs) if callable(found) else found
 
     def track_randomness(self) -> None:
-        self._randomness = list(map(Randomness, self.envs))
+        self._randomness = list(map(Randomness, self.envs, self._streams))
 
     def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-        return self._before_reset[lane], self._randomness[lane].own_states()
+        return self._before_reset[lane], self._randomness[lane].states()
 
     def set_random_states(self, lane: int, states: dict[str, Any]) -> None:
         self._randomness[lane].set(states)
@@ -102,13 +118,11 @@ class Copies(Lanes):
         return [method_of(self.envs[0], name)]
 
     def close(self) -> None:
-        for env in self.envs if self._owned else []:
-            if hasattr(env, "close"):
-                env.close()
+        close_all(self.envs if self._owned else [])
 
     def _reset(self, lane: int, **arguments: int) -> None:
         try:
-            observation, info = reset_result(self.envs[lane], **arguments)
+            observation, info = self._streams[lane].call(reset_result, self.envs[lane], **arguments)
             for leaf, current in zip(self.spaces.leaves, self.observation, strict=False):
                 current[lane] = leaf.read(observation)
             if self._reads_masks and (self._has_masks or "action_mask" in info):
@@ -123,4 +137,5 @@ class Copies(Lanes):
         return mask if mask is not None else method() if callable(method) else method
 
     def _which(self, lane: int) -> str:
-        return f" (copy {lane})" if self.count > 1 else ""
+        is_alone = self.count == 1 and self.first is None
+        return "" if is_alone else f" (copy {(self.first or 0) + lane})"

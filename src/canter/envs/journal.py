@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.envs.lanes import Lanes
+from canter.files import trees
 from canter.leaf import Array
 from canter.steps import Steps
 
@@ -83,6 +84,25 @@ class Journal:
 def block_of(first: int, steps: Steps) -> Block:
     seen = fingerprints(steps.observation, 2)
     return Block(first, seen, steps.action.copy(), steps.reward.copy())
+
+
+def copied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """A call's arguments as a checkpoint gives them back, safe from later changes."""
+    arrays = {name: array.copy() for name, array in trees.to_arrays((args, kwargs)).items()}
+    args, kwargs = trees.from_arrays(arrays)
+    return args, kwargs
+
+
+def repeatable(stored: list[Any]) -> tuple[list[Call], list[str]]:
+    """Those of a checkpoint's calls that can be made again, and a note on each that is missed."""
+    calls = [Call(*call) for call in stored]
+    kept = [x for x in calls if not (trees.first_unsaved(x) or x.method.startswith("__"))]
+    return kept, [
+        f"The latest call of {call.method} cannot be stored, so it was not repeated on the "
+        "rebuilt envs. Call it again."
+        for call in latest(calls)
+        if not any(call is each for each in kept)
+    ]
 
 
 def latest(calls: list[Call]) -> list[Call]:

@@ -25,42 +25,25 @@ class Ending(NamedTuple):
     goes_on: bool = False  # for the logs: only a life has ended
 
 
-class Lanes(abc.ABC):
-    """Several episodes side by side, each restarting when it ends."""
+class EnvSet(abc.ABC):
+    """A run's envs, wherever they are."""
 
     steps_singly: bool
     """Whether some lanes can step while the others wait."""
-    steps_to_reset = 0
-    """Calls of `step` that a lane wastes after each ending."""
-
-    can_repeat = False
-    """Whether a lane can repeat its open episode, by `track_randomness` and the four after it."""
 
     tasks: TaskSet | None = None
-    """None unless the lanes were made from a list of envs."""
-
-    longest_episode = 100_000
-    """Beyond this an episode is taken to be endless. A known time limit may raise it."""
+    """None unless they were made from a list of envs."""
 
     def __init__(self, name: str, spaces: Spaces, count: int) -> None:
         self.name = name
         self.spaces = spaces
         self.count = count
         self.steps = 0  # summed over lanes; resets are not steps
-        self.observation = spaces.zeros(count)  # what each lane acts on next
 
     @property
     @abc.abstractmethod
     def objects(self) -> list[Any]:
-        """The envs inside any wrappers."""
-
-    @abc.abstractmethod
-    def reset(self, seed: int) -> None:
-        """Start every lane; lane `i` gets `seed + i`."""
-
-    @abc.abstractmethod
-    def step(self, row: Steps, lanes: range) -> list[Ending]:
-        """Send `row.action` and fill in the outcome. Arrays in `row` start with [lane]."""
+        """The envs in this process, inside any wrappers."""
 
     @abc.abstractmethod
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
@@ -73,6 +56,36 @@ class Lanes(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Close the envs that Canter built."""
+
+
+class Lanes(EnvSet):
+    """Several episodes side by side, each restarting when it ends."""
+
+    steps_to_reset = 0
+    """Calls of `step` that a lane wastes after each ending."""
+
+    can_repeat = False
+    """Whether a lane can repeat its open episode, by `track_randomness` and the four after it."""
+
+    longest_episode = 100_000
+    """Beyond this an episode is taken to be endless. A known time limit may raise it."""
+
+    def __init__(self, name: str, spaces: Spaces, count: int) -> None:
+        super().__init__(name, spaces, count)
+        self.observation = spaces.zeros(count)  # what each lane acts on next
+        self.lost: list[int] = []  # lanes whose env has been replaced, until a collector cuts them
+        self.on_lost: Callable[[int], None] = self.lost.append
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> None:
+        """Start every lane; lane `i` gets `seed + i`."""
+
+    def send(self, row: Steps, lanes: range) -> None:
+        """Let envs that run elsewhere begin the `step` that follows."""
+
+    @abc.abstractmethod
+    def step(self, row: Steps, lanes: range) -> list[Ending]:
+        """Send `row.action` and fill in the outcome. Arrays in `row` start with [lane]."""
 
     def track_randomness(self) -> None:
         """From now on, keep each env's random state from before its latest reset."""
@@ -125,6 +138,12 @@ def method_of(env: Any, name: str, otherwise: Any = None) -> Any:
         )
     except AttributeError:
         return otherwise
+
+
+def close_all(envs: list[Any]) -> None:
+    for env in envs:
+        if hasattr(env, "close"):
+            env.close()
 
 
 def reset_result(env: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:

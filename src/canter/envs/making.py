@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -16,7 +17,8 @@ from canter import user_code
 from canter.envs import atari_ids
 from canter.envs.atari import Atari, emulators
 from canter.envs.copies import Copies
-from canter.envs.lanes import Lanes
+from canter.envs.lanes import EnvSet, Lanes, close_all
+from canter.envs.seeding import GlobalRandom
 from canter.envs.stacking import stack_of
 from canter.envs.vector import Vector
 from canter.envs.wrappers import TimeLimit, check_first_step
@@ -26,6 +28,19 @@ from canter.spaces import Spaces
 Env = str | Callable[..., Any] | gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]
 
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}  # the module that is missing, and our extra
+
+
+class Numbering(NamedTuple):
+    """Which of a run's envs are being built."""
+
+    seed: int = 0  # of the global generators, while each is constructed
+    first: int = 0
+    task: int = 0
+    tasks: int = 1
+    is_threaded: bool = False
+
+    def index_of(self, copy: int) -> int:
+        return self.first + copy * self.tasks + self.task
 
 
 @dataclass(frozen=True)
@@ -75,18 +90,18 @@ class EnvRecipe:
         self,
         count: int | None,
         preferred: Callable[[Spaces], int] = lambda spaces: 1,
-        apart_from: Sequence[Lanes] = (),
+        apart_from: Sequence[EnvSet] = (),
         as_task: bool = False,
+        numbering: Numbering = Numbering(),  # noqa: B008
     ) -> Lanes:
         """`count` lanes; if None, as many as are preferred, or as an env that is built has."""
         if self.is_atari:
             return self._atari(count, preferred)
         owned = not self.is_instance
-        make = self._factory()
-        envs = [make()]
+        envs = [self.make_copy(numbering, 0)]
         with contextlib.ExitStack() as on_failure:
             if owned:
-                on_failure.callback(lambda: [env.close() for env in envs if hasattr(env, "close")])
+                on_failure.callback(close_all, envs)
             if isinstance(envs[0], VectorEnv):
                 if as_task:
                     raise CanterError(
@@ -102,21 +117,69 @@ class EnvRecipe:
                     )
                 count = count or preferred(self._spaces(envs[0]))
                 while owned and len(envs) < count:
-                    envs.append(make())
-                lanes = self._copies(envs, owned)
-            in_use = lanes.objects + [each for other in apart_from for each in other.objects]
-            if len(set(map(id, in_use))) < len(in_use):
-                on_failure.pop_all()  # it is the user's, or the training lanes', to close
-                raise CanterError(
-                    f"{self.name} gave the same env object twice, so its episodes would mix. Each "
-                    "copy and the evaluation env need their own: build a new env on each call."
-                )
-            on_failure.pop_all()
-        registered = getattr(getattr(envs[0], "spec", None), "max_episode_steps", None)
-        lanes.longest_episode = max(
-            lanes.longest_episode, self.max_episode_steps or registered or 0
-        )
+                    envs.append(self.make_copy(numbering, len(envs)))
+                lanes = self.copies(envs, numbering.is_threaded)
+            on_failure.pop_all()  # a shared one is the user's, or the training lanes', to close
+        self.refuse_shared(lanes, apart_from)
         return lanes
+
+    def make(self, index: int = 0) -> Any:
+        """One env, as its id or its function gives it."""
+        if self.is_instance:
+            return self.env
+        if self._is_id:
+            return self._make_registered()
+        make: Any = user_code.find(self.env) if isinstance(self.env, str) else self.env
+        with self._explaining():
+            env = make(**({"index": index} if _takes_index(make) else {}) | self.arguments)
+        if not _is_env(env):
+            raise CanterError(f"{self.name} returned {env!r:.80}. Make it return an env.")
+        return env
+
+    def make_copy(self, numbering: Numbering, copy: int) -> Any:
+        index = numbering.index_of(copy)
+        if numbering.is_threaded:
+            return self.make(index)
+        with GlobalRandom(numbering.seed + index).active():
+            return self.make(index)
+
+    def copies(self, envs: list[Any], is_threaded: bool) -> Copies:
+        spaces = common_spaces(self.name, list(map(self._spaces, envs)))
+        longest = self._longest_episode(envs[0])
+        if self.max_episode_steps is not None and not self._is_id:
+            envs = [TimeLimit(env, self.max_episode_steps) for env in envs]
+        lanes = Copies(self.name, spaces, envs, owned=not self.is_instance, is_threaded=is_threaded)
+        lanes.longest_episode = longest
+        return lanes
+
+    def portable(self) -> Self:
+        """One that a process without this one's folder can follow."""
+        if isinstance(self.env, str) and user_code.names_file(self.env):
+            return replace(self, env=user_code.find(self.env))
+        if isinstance(self.env, str) and ":" in self.env:
+            _look_in_working_folder()
+            with self._explaining():
+                importlib.import_module(self.env.partition(":")[0])
+        return self
+
+    def refuse_elsewhere(self, keyword: str) -> None:
+        if self.is_instance:
+            raise CanterError(
+                f"{keyword} build their own envs, but {self.name} is already built. Pass its id, "
+                f"its class or a function that makes it, or leave {keyword} out."
+            )
+
+    def refuse_shared(self, lanes: EnvSet, apart_from: Sequence[EnvSet]) -> None:
+        in_use = lanes.objects + [each for other in apart_from for each in other.objects]
+        if len(set(map(id, in_use))) < len(in_use):
+            raise CanterError(
+                f"{self.name} gave the same env object twice, so its episodes would mix. Each "
+                "copy and the evaluation env need their own: build a new env on each call."
+            )
+
+    def _longest_episode(self, env: Any) -> int:
+        registered = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        return max(Lanes.longest_episode, self.max_episode_steps or registered or 0)
 
     def _vector(self, env: VectorEnv[Any, Any, Any], count: int | None, owned: bool) -> Vector:
         if count not in (None, env.num_envs):
@@ -128,7 +191,9 @@ class EnvRecipe:
                 f"max_episode_steps cannot reach inside the vector env {self.name}. Wrap its envs "
                 "in gymnasium.wrappers.TimeLimit instead."
             )
-        return Vector(self.name, env, owned=owned)
+        lanes = Vector(self.name, env, owned=owned)
+        lanes.longest_episode = self._longest_episode(env)
+        return lanes
 
     def _atari(self, count: int | None, preferred: Callable[[Spaces], int]) -> Atari:
         spec, settings = atari_ids.game_of(self.env), atari_ids.Preprocessing(**self.arguments)
@@ -150,39 +215,13 @@ class EnvRecipe:
         except CanterError as error:
             raise CanterError(f"{self.name}: {error}") from None
 
-    def _copies(self, envs: list[Any], owned: bool) -> Copies:
-        spaces, *others = map(self._spaces, envs)
-        if any(other.stack != spaces.stack for other in others):
-            spaces.stack = None
-        for difference in filter(None, map(spaces.difference, others)):
-            raise CanterError(f"The copies of {self.name} differ: in one, {difference}.")
-        if self.max_episode_steps is not None and not self._is_id:
-            envs = [TimeLimit(env, self.max_episode_steps) for env in envs]
-        return Copies(self.name, spaces, envs, owned=owned)
-
     @property
     def _is_id(self) -> bool:
         return isinstance(self.env, str) and not user_code.names_file(self.env)
 
-    def _factory(self) -> Callable[[], Any]:
-        if self.is_instance:
-            return lambda: self.env
-        if self._is_id:
-            return self._make_registered
-        make: Any = user_code.find(self.env) if isinstance(self.env, str) else self.env
-
-        def make_checked() -> Any:
-            with self._explaining():
-                env = make(**self.arguments)
-            if not _is_env(env):
-                raise CanterError(f"{self.name} returned {env!r:.80}. Make it return an env.")
-            return env
-
-        return make_checked
-
     def _make_registered(self) -> Any:
-        if ":" in self.name and "" not in sys.path and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))  # as `python -m canter` finds a module there
+        if ":" in self.name:
+            _look_in_working_folder()
         arguments: dict[str, Any] = {"disable_env_checker": True} | self.arguments
         if atari_ids.game_of(self.env):
             arguments.pop("preprocess", None)
@@ -209,6 +248,28 @@ class EnvRecipe:
             raise CanterError(
                 f"Cannot make {self.name}: {error}. Correct its env_args (--env-arg KEY=VALUE)."
             ) from error
+
+
+def common_spaces(name: str, of_copies: list[Spaces]) -> Spaces:
+    spaces, *others = of_copies
+    if any(other.stack != spaces.stack for other in others):
+        spaces.stack = None
+    for difference in filter(None, map(spaces.difference, others)):
+        raise CanterError(f"The copies of {name} differ: in one, {difference}.")
+    return spaces
+
+
+def _look_in_working_folder() -> None:
+    """As `python -m canter` finds a module there."""
+    if "" not in sys.path and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def _takes_index(make: Callable[..., Any]) -> bool:
+    with contextlib.suppress(ValueError, TypeError):  # a compiled class may have no signature
+        is_bound = "index" in getattr(make, "keywords", ())
+        return "index" in inspect.signature(make).parameters and not is_bound
+    return False
 
 
 def _is_env(value: Any) -> bool:

@@ -1,11 +1,13 @@
 """The envs of several tasks as lanes in their shared spaces."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from canter.envs.lanes import Ending, Lanes
+from canter.goals import each_row
 from canter.leaf import Array
 from canter.steps import Steps
 from canter.tasks import Body, TaskSet
@@ -33,6 +35,7 @@ class Multitask(Lanes):
         ):
             body.prepare(current)
             body.prepare(results)
+            members[body.index].on_lost = functools.partial(self._lose, body.index)
 
     @property
     def objects(self) -> list[Any]:
@@ -46,21 +49,24 @@ class Multitask(Lanes):
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
         assert self.tasks is not None
-        count, endings = len(self._members), []
+        count, endings, parts = len(self._members), [], []
         for lane in lanes[:count]:
-            task, its_lanes = lane % count, range(lane, lanes.stop, count)
+            task, last = lane % count, range(lane, lanes.stop, count)[-1]
             body, member, own = self.tasks.bodies[task], self._members[task], self._rows[task]
-            every = slice(task, None, count)
-            if row.info is not None:
-                own = own._replace(info=row.info[every])
+            every, copies = slice(task, None, count), range(lane // count, last // count + 1)
             own = own._replace(
                 action=body.own_action(row.action[every]),
                 reward=row.reward[every],
                 terminated=row.terminated[every],
                 ended=row.ended[every],
+                info=None if row.info is None else row.info[every],
             )
             member.steps = self.steps  # for its messages
-            ended = member.step(own, range(lane // count, its_lanes[-1] // count + 1))
+            member.send(own, copies)
+            parts.append((task, body, member, own, copies))
+        for task, body, member, own, copies in parts:
+            member.steps = self.steps
+            ended = member.step(own, copies)
             self.steps = member.steps
             endings += [x._replace(lane=x.lane * count + task) for x in ended]
             body.share(member.observation, self._current_of[task])
@@ -107,10 +113,19 @@ class Multitask(Lanes):
         for member in self._members:
             member.close()
 
+    def _lose(self, task: int, copy: int) -> None:
+        assert self.tasks is not None
+        self.tasks.bodies[task].share(self._members[task].observation, self._current_of[task])
+        self.on_lost(copy * len(self._members) + task)
+
     def _unpadding(self, method: Callable[..., Any], body: Body) -> Callable[..., Any]:
-        def on_own_goals(achieved: Array, desired: Array, info: Any) -> Any:
+        def on_own_goals(call: Any, achieved: Array, desired: Array, info: Any) -> Any:
             assert self.spaces.goals is not None
             goals = map(body.own_leaf, self.spaces.goals, map(np.asarray, (achieved, desired)))
-            return method(*goals, info)
+            return call(*goals, info)
 
-        return on_own_goals
+        unpadding = functools.partial(on_own_goals, method)
+        vars(unpadding)["each"] = functools.partial(
+            on_own_goals, functools.partial(each_row, method)
+        )
+        return unpadding

@@ -8,20 +8,25 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from canter.envs.seeding import SharedStreams, Streams
+
 _KINDS = np.random.Generator, np.random.RandomState, random.Random
 _DEEPEST = 3  # objects below an env or a wrapper
 _MOST_OBJECTS = 2_000
 
 
 class Randomness:
-    """Those of one env, by their paths, and the global ones.
+    """Those of one env, by their paths, and its own states of the global ones.
 
     They are looked for at the first resets and then at doubling intervals. In between, only those
     that have been drawn from are read, since reading a global one costs as much as a few steps.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, streams: Streams | SharedStreams) -> None:
         self._env = env
+        self._global: dict[str, Any] = (
+            {"numpy": streams.numpy, "python": streams} if isinstance(streams, Streams) else {}
+        )
         self._first = {path: _text(_read(each)) for path, each in self._all().items()}
         self._places: dict[str, tuple[dict[str, Any], str]] = {}
         self._resets = 0
@@ -37,8 +42,8 @@ class Randomness:
         found = {path: holder.get(key) for path, (holder, key) in self._places.items()}
         return {path: _read(each) for path, each in found.items() if each is not None}
 
-    def own_states(self) -> dict[str, Any]:
-        return {path: _read(each) for path, each in self._all().items() if path not in _GLOBAL}
+    def states(self) -> dict[str, Any]:
+        return {path: _read(each) for path, each in self._all().items()}
 
     def set(self, states: dict[str, Any]) -> None:
         """A generator that the env no longer has is skipped."""
@@ -51,7 +56,7 @@ class Randomness:
 
     def _find(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         """Each generator's path, and the dict and key under which it lies."""
-        yield from ((key, _GLOBAL, key) for key in _GLOBAL)
+        yield from ((key, self._global, key) for key in self._global)
         queue, seen = [("env", self._env, 0)], {id(self._env)}
         for path, owner, depth in queue:
             holder = _members(owner)
@@ -68,9 +73,6 @@ class Randomness:
                     queue.append((name, member, depth + (not is_wrapped)))
 
 
-_GLOBAL: dict[str, Any] = {"numpy": np.random, "python": random}
-
-
 def _members(value: Any) -> dict[Any, Any]:
     if isinstance(value, list | tuple | dict):
         members = value if isinstance(value, dict) else dict(enumerate(value[:100]))
@@ -84,7 +86,9 @@ def _members(value: Any) -> dict[Any, Any]:
 def _read(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    if generator is np.random or isinstance(generator, np.random.RandomState):
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     return generator.getstate()
 
@@ -92,7 +96,9 @@ def _read(generator: Any) -> Any:
 def _write(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
-    elif generator is np.random or isinstance(generator, np.random.RandomState):
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    elif isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     else:
         generator.setstate(state)

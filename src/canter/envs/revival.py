@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from canter.envs.collector import Collector
-from canter.envs.journal import Block, Call, block_of, fingerprints, latest
+from canter.envs.journal import Block, Call, block_of, fingerprints, latest, repeatable
 from canter.errors import CanterError
-from canter.files.trees import first_unsaved
 from canter.leaf import Array
 from canter.steps import Steps
 
@@ -37,18 +36,11 @@ class Revival:
     def __init__(self, collector: Collector, state: dict[str, Any]) -> None:
         self._collector, self._lanes, self._state = collector, collector.lanes, state
         self._blocks = [Block(*block) for block in state["blocks"]]
-        calls = [Call(*call) for call in state["calls"]]
-        self._calls = [x for x in calls if not (first_unsaved(x) or x.method.startswith("__"))]
-        self.notes = [
-            f"The latest call of {call.method} cannot be stored, so it was not repeated on the "
-            "rebuilt envs. Call it again."
-            for call in latest(calls)
-            if not any(call is each for each in self._calls)
-        ]
+        self._calls, self.notes = repeatable(state["calls"])
         self._row = Steps.zeros(self._lanes.spaces, 1, self._lanes.count, {}).at(0)
 
-    def run(self, seed: int) -> None:
-        """`seed` is for lanes whose own random state cannot be reached."""
+    def run(self, seed: int) -> list[str]:
+        """`seed` is for lanes whose own random state cannot be reached. Returns what to warn of."""
         collector, lanes = self._collector, self._lanes
         assert collector.journal is not None
         collector.journal.blocks, collector.journal.calls = self._blocks[:-1], self._calls
@@ -70,6 +62,7 @@ class Revival:
                 f"{lanes.count} envs: {next(iter(failures.values()))}. Training goes on, but not "
                 "bit for bit as it would have."
             )
+        return self.notes
 
     def _revive(self, lane: int) -> str | None:
         """Why it failed, if it did. The lane then has a new episode."""

@@ -2,10 +2,13 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
+
+_WATCHED_STEPS = 50
 
 
 class GlobalRandom:
@@ -34,3 +37,62 @@ class GlobalRandom:
         random.setstate(self._python)
         np.random.set_state(self._numpy)
         self._python, self._numpy = python, numpy
+
+
+class Streams:
+    """One env's own states of the global generators, so that it draws alike in any process.
+
+    Swapping Python's costs as much as three steps of a quick env. So it is swapped for resets and
+    the first steps, and after those only for an env that has been seen to draw from it.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.numpy = np.random.MT19937(seed)
+        self._python = self._untouched = random.Random(seed).getstate()
+        self._outside: Any = None  # the state that was last swapped out
+        self._watched = _WATCHED_STEPS
+
+    def step(self, step: Callable[[Any], Any], action: Any) -> Any:
+        if self._watched:
+            self._watched -= self._python is self._untouched
+            return self.call(step, action)
+        outside = get_bit_generator()
+        set_bit_generator(self.numpy)
+        try:
+            return step(action)
+        finally:
+            set_bit_generator(outside)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        python, numpy = random.getstate(), get_bit_generator()
+        was_missed = not self._watched and self._outside not in (None, python)
+        self._outside = python
+        random.setstate(self._python)
+        set_bit_generator(self.numpy)
+        try:
+            if was_missed:  # a later step may have drawn. The mark is a state that has moved
+                random.random()
+            return function(*args, **kwargs)
+        finally:
+            self.setstate(random.getstate())
+            random.setstate(python)
+            set_bit_generator(numpy)
+
+    def getstate(self) -> Any:
+        return self._python
+
+    def setstate(self, state: Any) -> None:
+        if state == self._untouched:
+            self._python = self._untouched
+        else:
+            self._python, self._watched = state, _WATCHED_STEPS
+
+
+class SharedStreams:
+    """For envs in threads, where nothing global can be swapped."""
+
+    def step(self, step: Callable[[Any], Any], action: Any) -> Any:
+        return step(action)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)

@@ -2,16 +2,18 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from canter.envs.lanes import Lanes
-from canter.envs.making import Env, EnvRecipe
+from canter.envs.making import Env, EnvRecipe, Numbering
 from canter.envs.multitask import Multitask
+from canter.envs.workers import Workers
 from canter.errors import CanterError
+from canter.remote.crew import Crew
 from canter.settings import Count, checked
 from canter.spaces import Spaces
-from canter.tasks import Member, TaskSet, read_descriptor
+from canter.tasks import Descriptor, Member, TaskSet, read_descriptor
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,29 +62,54 @@ def task_names(tasks: list[Task]) -> list[str]:
     return names
 
 
-def build_tasks(
-    tasks: list[Task],
-    recipes: list[EnvRecipe],
-    copies: int | None,
-    preferred: Callable[[Spaces], int],
-) -> Multitask:
-    """`copies` of each task's env; if None, about as many as are `preferred` in all."""
-    if copies is None and any(recipe.is_instance for recipe in recipes):
-        copies = 1
+@dataclass(frozen=True)
+class Suite:
+    """A run's envs as recipes. They have names only if they were given as a list."""
 
-    def share(spaces: Spaces) -> int:
-        return max(preferred(spaces) // len(tasks), 1)
+    recipes: list[EnvRecipe]
+    names: list[str] | None
+    descriptors: list[Descriptor]
 
-    built: list[Lanes] = []
-    members = []
-    with contextlib.ExitStack() as on_failure:
-        for task, recipe, name in zip(tasks, recipes, task_names(tasks), strict=True):
-            lanes = recipe.build(copies, share, built, as_task=True)
-            copies = lanes.count
-            on_failure.callback(lanes.close)
+    @classmethod
+    def of(cls, env: Envs, arguments: dict[str, Any], limit: int | None) -> Self:
+        tasks = as_tasks(env)
+        recipes = [task.recipe(arguments, limit) for task in tasks]
+        names = task_names(tasks) if is_multitask(env) else None
+        return cls(recipes, names, [task.descriptor for task in tasks])
+
+    def portable(self) -> Self:
+        return replace(self, recipes=[recipe.portable() for recipe in self.recipes])
+
+    def build(
+        self,
+        copies: int | None,
+        preferred: Callable[[Spaces], int],
+        numbering: Numbering,
+        crew: Crew | None = None,
+    ) -> Lanes:
+        """`copies` of each task's env; if None, about as many as are `preferred` in all."""
+        if self.names and copies is None and any(x.is_instance for x in self.recipes):
+            copies = 1
+
+        def share(spaces: Spaces) -> int:
+            return max(preferred(spaces) // len(self.recipes), 1)
+
+        built: list[Lanes] = []
+        with contextlib.ExitStack() as on_failure:
+            for task, recipe in enumerate(self.recipes):
+                own = numbering._replace(task=task, tasks=len(self.recipes))
+                if crew is None:
+                    built.append(recipe.build(copies, share, built, bool(self.names), own))
+                else:
+                    built.append(Workers(crew, recipe, copies, share, built, own))
+                copies = built[-1].count
+                on_failure.callback(built[-1].close)
+            lanes = self._together(self.names, built) if self.names else built[0]
+            on_failure.pop_all()
+        return lanes
+
+    def _together(self, names: list[str], built: list[Lanes]) -> Multitask:
+        for lanes, name in zip(built, names, strict=True):
             lanes.name = name
-            built.append(lanes)
-            members.append(Member(name, lanes.spaces, task.descriptor))
-        together = Multitask(TaskSet(members), built)
-        on_failure.pop_all()
-    return together
+        members = map(Member, names, (lanes.spaces for lanes in built), self.descriptors)
+        return Multitask(TaskSet(list(members)), built)

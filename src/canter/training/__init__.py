@@ -13,13 +13,13 @@ __all__ = ["Agent", "Snapshot", "run_trials", "start_learner"]
 if TYPE_CHECKING:
     from canter.training.agent import Agent, Snapshot
     from canter.training.evaluation import run_trials
-    from canter.training.start import start_learner
+    from canter.training.learners.start import start_learner
 else:
     __getattr__ = lazy_names(
         __name__,
         {
             "agent": ["Agent", "Snapshot"],
             "evaluation": ["run_trials"],
-            "start": ["start_learner"],
+            "learners.start": ["start_learner"],
         },
     )

@@ -15,7 +15,7 @@ import canter
 from canter.files import archive, atomic, trees
 from canter.replay.pieces import Pieces
 
-FORMAT = 1
+FORMAT = 2  # it adds actors, and each env's own global generators; 1 reads as it is
 STATE = "state.safetensors"
 _KEY, _KIND = "canter_checkpoint", "checkpoint"
 

@@ -118,7 +118,7 @@ def to_table(
     values = {"algorithm": cls.__name__.lower() if cls in BUILT_IN.values() else cls, "env": env}
     values |= options.as_dict() | algorithm.as_dict()
     del values["out"], values["progress"], values["edited"]  # these change no result
-    del values["env_args"]
+    del values["env_args"], values["cluster"]  # no file decides what Canter connects to
     stored = {name: _stored(value) for name, value in values.items()}
     for name in "env", "eval_env":
         if is_multitask(values[name]):

@@ -13,7 +13,7 @@ CONFIG = "config.toml"
 LATEST = "agent.safetensors"
 BEST = "best.safetensors"
 CHECKPOINT = "checkpoint"
-_LOCK = "lock"
+LOCK = "lock"
 _ELSEWHERE = "Give a new or empty folder as out (--out)."
 
 
@@ -34,7 +34,7 @@ def stored_config(path: Path) -> dict[str, Any] | None:
             "(--start-from)."
         )
     # config.toml is written last, so without it these are from a run killed before its first step.
-    if (path / CHECKPOINT / _LOCK).is_file() and not names & {LATEST, PROGRESS}:
+    if (path / CHECKPOINT / LOCK).is_file() and not names & {LATEST, PROGRESS}:
         ours = [file.name for pattern in (EVENTS, ".*.partial") for file in path.glob(pattern)]
         names -= {CHECKPOINT, MONITOR, *ours}
     if names:
@@ -83,7 +83,7 @@ class Folder:
     def _acquire(self) -> None:
         import filelock  # a twentieth of a second that other callers skip
 
-        lock = filelock.FileLock(self.path / CHECKPOINT / _LOCK, thread_local=False)
+        lock = filelock.FileLock(self.path / CHECKPOINT / LOCK, thread_local=False)
         with atomic.writing(self.path):
             try:
                 lock.acquire(blocking=False)

@@ -1,7 +1,6 @@
 """Whether a run is the one that a folder holds."""
 
 import dataclasses
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from canter.training.options import RunOptions
 _FREE = {
     *("steps", "eval_every", "eval_episodes", "log_every"),
     *("checkpoint_every", "checkpoint_replay", "versions", "origin"),
+    *("workers", "threads", "worker_timeout", "max_restarts"),
 }
 _FOLLOW = "buffer_size", "precision"  # if automatic, they follow more steps and another machine
 
@@ -26,8 +26,7 @@ def origin(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any
         name for name, value in values.items() if isinstance(value, str) and value == "auto"
     ]
     named = _names(config.to_table(algorithm, env, options, {}))
-    files = [user_code.path_of(name) for name in named if user_code.names_file(name)]
-    hashes = {hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()}
+    hashes = set(filter(None, map(user_code.digest, filter(user_code.names_file, named))))
     return {"automatic": automatic, "files": sorted(hashes)}
 
 
@@ -46,6 +45,7 @@ def refuse_different(
     folder: Path, stored: dict[str, Any], ours: dict[str, Any], edited: bool
 ) -> None:
     """Both are tables of config.toml."""
+    stored = {"actors": 0} | stored
     follow = set(_FOLLOW).intersection(*(each["origin"]["automatic"] for each in (stored, ours)))
     old, new = (
         _flat({k: x for k, x in each.items() if k not in _FREE | follow}) for each in (stored, ours)

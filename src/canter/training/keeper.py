@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from canter.envs.revival import Revival, env_state
 from canter.envs.seeding import GlobalRandom
 from canter.errors import CanterError
 from canter.files import archive
@@ -25,7 +24,7 @@ from canter.training.scores import printable
 from canter.training.space_json import spaces_from_json, spaces_to_json
 
 if TYPE_CHECKING:
-    from canter.training.learner import Learner
+    from canter.training.learners.learner import Learner
 
 # Old rows stay on disk until their successors are whole, so few may be new at one time.
 _MOST_NEW_SHARE = 0.15
@@ -80,7 +79,7 @@ class Keeper:
         state = {
             "spaces": spaces_to_json(learner.lanes.spaces),
             "learner": learner.state(self._keeps_rows),
-            "env": env_state(learner.collector),
+            "env": learner.env_state(),
             "global_random": state_of(self._global_random),
             "recorder": self._recorder.state(),
         }
@@ -101,14 +100,14 @@ class Keeper:
                 checkpoint.read_rows(self._pieces)
             learner.restore(state["learner"], state["rows"], step)
             position = self._recorder.restore(state["recorder"])
-            revival = Revival(learner.collector, state["env"])
+            revive = learner.revival(state["env"])
         seed = int(np.random.default_rng([self._options.seed, step]).integers(2**31))
         with self._global_random.active():
-            revival.run(seed)
+            notes = revive(seed)
         restore(self._global_random, state["global_random"])
         where = f"Resuming {printable(str(self.folder.path))} at step {lanes.steps:,}"
         print(f"{where} of {self._options.steps:,}", file=sys.stderr, flush=True)
-        for note in revival.notes if step < self._options.steps else []:
+        for note in notes if step < self._options.steps else []:
             warnings.warn(note, stacklevel=4)
         self._schedule()
         return position

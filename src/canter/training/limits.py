@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from canter.algorithms import Algorithm, OffPolicy, Rollouts
-from canter.envs.lanes import Lanes
+from canter.envs.lanes import EnvSet
 from canter.errors import CanterError
 
 _CONTAINERS_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -21,7 +21,7 @@ def memory() -> int:
     return psutil.virtual_memory().total
 
 
-def refuse_oversized(algorithm: Algorithm, lanes: Lanes, steps: int) -> None:
+def refuse_oversized(algorithm: Algorithm, lanes: EnvSet, steps: int) -> None:
     spaces, room = lanes.spaces, memory()
     seen = algorithm.frames * sum(leaf.size * leaf.dtype.itemsize for leaf in spaces.columns)
     needs = []  # what it is, the setting that counts it, that count, and the bytes of each
@@ -42,3 +42,11 @@ def refuse_oversized(algorithm: Algorithm, lanes: Lanes, steps: int) -> None:
                 f"but this machine has {room / 1e9:,.1f} GB of memory. Lower {setting} (--{flag}); "
                 f"{room // 2 // each:,} steps would take half of it."
             )
+
+
+def refuse_too_many(setting: str, processes: int, bytes_of_each: int) -> None:
+    if processes * bytes_of_each > memory():
+        raise CanterError(
+            f"{setting}={processes:,} needs over {processes * bytes_of_each / 1e9:,.1f} GB, but "
+            f"this machine has {memory() / 1e9:,.1f} GB of memory. Lower it, or give a cluster."
+        )

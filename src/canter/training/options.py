@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from canter.algorithms import Algorithm, OffPolicy
-from canter.settings import Auto, Code, Count, NonNegative, Range, Settings, Whole
+from canter.settings import Auto, Code, Count, NonNegative, Positive, Range, Settings, Whole
 
 Seed = Annotated[int, Range(0, 2**63 - 1)]
+Helpers = Annotated[int, Range(0, 10_000)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,18 @@ class RunOptions(Settings):
     """Arguments for the env's constructor."""
     max_episode_steps: Count | None = None
     """Truncate episodes at this length."""
+    workers: Helpers = 0
+    """Processes that step the envs, with the same results. 0: this one does."""
+    actors: Helpers = 0
+    """Processes that act and feed the replay while this one learns. Off-policy only."""
+    threads: bool = False
+    """Make the workers or actors threads, for a simulator that releases the GIL."""
+    cluster: str | None = None
+    """The address of a running Ray cluster, for the workers, actors or seeds."""
+    worker_timeout: Positive = 120.0
+    """Seconds after which a worker or an actor that builds, resets or steps counts as hung."""
+    max_restarts: Whole = 3
+    """How often each worker, actor or seed is replaced when it dies or hangs."""
     eval_every: Whole | Auto = "auto"
     """Steps between evaluations; 0 for none. auto: a tenth of the run, and less often if short."""
     eval_env: Code = None

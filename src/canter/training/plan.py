@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 from canter.algorithms import Algorithm, Episodic, Job, OffPolicy, Rollouts
 from canter.envs import atari_ids
-from canter.envs.lanes import Lanes
-from canter.envs.making import EnvRecipe
-from canter.envs.seeding import GlobalRandom
-from canter.envs.task import Envs, Task, as_tasks, build_tasks, is_multitask
+from canter.envs.lanes import EnvSet
+from canter.envs.making import EnvRecipe, Numbering
+from canter.envs.task import Envs, Suite, Task, as_tasks, is_multitask
 from canter.errors import CanterError
+from canter.remote.crew import Crew
 from canter.spaces import Spaces
 from canter.training import config, identity
+from canter.training.fleet import Fleet
 from canter.training.folder import Folder
 from canter.training.limits import refuse_oversized
 from canter.training.options import RunOptions
+from canter.training.staffing import Staffing
 from canter.training.trials import Trial, build_trials
 
 _LEAST_EMULATORS = 8  # they run on threads, and a network is faster on many frames at once
@@ -27,22 +29,28 @@ class Plan(NamedTuple):
     algorithm: Algorithm
     options: RunOptions
     recipes: list[EnvRecipe]  # of each task
-    lanes: Lanes
+    lanes: EnvSet
     trials: list[Trial]  # empty without evaluation
     folder: Folder | None
     table: dict[str, Any]  # of config.toml, if there is a folder
+    crews: list[Crew]
 
 
 def plan(
-    algorithm: Algorithm, env: Envs, options: RunOptions, resources: contextlib.ExitStack
+    algorithm: Algorithm,
+    env: Envs,
+    options: RunOptions,
+    resources: contextlib.ExitStack,
+    seed: int = 0,
 ) -> Plan:
-    """`resources` gets the job of closing the envs."""
+    """`resources` gets the job of closing the envs. `seed` is for their constructors."""
     if not isinstance(algorithm, OffPolicy | Rollouts | Episodic):
         name = algorithm.__name__ if inspect.isclass(algorithm) else "canter.SAC"
         raise CanterError(
             f"The algorithm is {algorithm!r:.80}. Give an instance, such as {name}(), of a class "
             "made from OffPolicy, Rollouts or Episodic."
         )
+    staffing = Staffing(algorithm, options, resources)
     folder = None if options.out is None else Folder(Path(options.out))
     origin = identity.origin(algorithm, env, options) if folder else {}
     if folder is not None:
@@ -50,7 +58,8 @@ def plan(
         if folder.stored is not None:
             algorithm = identity.continued(algorithm, folder.stored)
     tasks = as_tasks(env)
-    recipes = [task.recipe(options.env_args or {}, options.max_episode_steps) for task in tasks]
+    suite = Suite.of(env, options.env_args or {}, options.max_episode_steps)
+    recipes = suite.recipes
     built = [recipe for recipe in recipes if recipe.is_instance]
     options = options.resolve(algorithm, options.eval_env is not None or not built)
     if not options.eval_every and options.eval_env is not None:
@@ -65,10 +74,10 @@ def plan(
         least = _LEAST_EMULATORS if recipes[0].is_atari else 1
         return min(max(algorithm.fitted(spaces).default_envs(), least), options.steps)
 
-    if is_multitask(env):
-        lanes: Lanes = build_tasks(tasks, recipes, options.envs, preferred)
+    if actors := staffing.actors(recipes):
+        lanes: EnvSet = Fleet(actors, suite, options.envs, seed)
     else:
-        lanes = recipes[0].build(options.envs, preferred)
+        lanes = suite.build(options.envs, preferred, Numbering(seed), staffing.workers(recipes))
     resources.callback(lanes.close)
     resolved = _resolve(algorithm, lanes, options.steps)
     refuse_oversized(resolved, lanes, options.steps)
@@ -90,14 +99,17 @@ def plan(
             if options.eval_env is None
             else [_eval_recipe(x, tasks, recipes[0], options) for x in listed]
         )
-        with GlobalRandom(options.seed).active():  # a constructor must not disturb training
-            trials = build_trials(
-                listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes]
-            )
-    return Plan(resolved, options, recipes, lanes, trials, folder, table)
+        has_spares = options.actors and resolved.perception(lanes.spaces).hindsight
+        numbering = Numbering(seed, first=lanes.count + len(tasks) * bool(has_spares))
+        trials = build_trials(
+            *(listed, own, lanes.spaces, lanes.tasks, resources, options.eval_episodes, [lanes]),
+            numbering,
+            staffing.evaluator if staffing.crews else None,
+        )
+    return Plan(resolved, options, recipes, lanes, trials, folder, table, staffing.crews)
 
 
-def _resolve(algorithm: Algorithm, lanes: Lanes, steps: int) -> Algorithm:
+def _resolve(algorithm: Algorithm, lanes: EnvSet, steps: int) -> Algorithm:
     for member in lanes.tasks.members if lanes.tasks else []:
         try:
             algorithm.resolve(Job(member.spaces, steps, lanes.count))

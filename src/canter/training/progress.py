@@ -27,26 +27,21 @@ class Progress:
         self._first = step()  # above 0 in a resumed run
         self._scores: dict[str, float] = {}
         self._started = self._last_line = time.perf_counter()
-        self._live = None
-        console = Console(stderr=True)
-        if sys.stderr.isatty() and console.is_interactive and not console.is_jupyter:
-            self._live = Live(
-                console=console,
-                get_renderable=self._render,
-                refresh_per_second=4,
-                redirect_stdout=sys.stdout.isatty(),  # a user's piped output stays in its pipe
-            )
-            self._live.start()
-        else:
+        self._live = live_display(self._render)
+        if self._live is None:
             print(f"Training {self._title} for {total:,} steps", file=sys.stderr, flush=True)
 
     def show(self, row: dict[str, float]) -> None:
-        self._scores = self._scores | {text: row[key] for key, text in _SHOWN.items() if key in row}
+        self._scores = self._scores | {key: row[key] for key in _SHOWN if key in row}
         now = time.perf_counter()
         is_notable = "eval/mean_reward" in row or self._step() >= self._total
         if self._live is None and (is_notable or now - self._last_line > _SECONDS_BETWEEN_LINES):
             self._last_line = now
-            print(", ".join([self._pace(), *self._score_texts()]), file=sys.stderr, flush=True)
+            print(
+                f"{self._pace()}, {scores_text(self._scores)}".rstrip(", "),
+                file=sys.stderr,
+                flush=True,
+            )
 
     def close(self) -> None:
         if self._live is not None:
@@ -54,24 +49,40 @@ class Progress:
 
     def _pace(self) -> str:
         step, seconds = self._step(), time.perf_counter() - self._started
-        text = f"{step:,} of {self._total:,} steps in {_clock(seconds)}"
+        text = f"{step:,} of {self._total:,} steps in {clock(seconds)}"
         if step == self._first:
             return text
         rate = (step - self._first) / seconds
-        left = f", {_clock((self._total - step) / rate)} left" if step < self._total else ""
+        left = f", {clock((self._total - step) / rate)} left" if step < self._total else ""
         return f"{text}, {rate:,.0f} steps/s{left}"
-
-    def _score_texts(self) -> list[str]:
-        return [f"{text} {value:.5g}" for text, value in self._scores.items()]
 
     def _render(self) -> RenderableType:
         return Group(
             Text(self._title, "bold"),
             ProgressBar(self._total, self._step(), width=60),
-            Text(f"\n{self._pace()}\n{', '.join(self._score_texts())}"),
+            Text(f"\n{self._pace()}\n{scores_text(self._scores)}"),
         )
 
 
-def _clock(seconds: float) -> str:
+def live_display(render: Callable[[], RenderableType]) -> Live | None:
+    """None unless standard error is a terminal. A notebook shows plain lines without add-ons."""
+    console = Console(stderr=True)
+    if not (sys.stderr.isatty() and console.is_interactive) or console.is_jupyter:
+        return None
+    live = Live(
+        console=console,
+        get_renderable=render,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),  # a user's piped output stays in its pipe
+    )
+    live.start()
+    return live
+
+
+def scores_text(row: dict[str, float]) -> str:
+    return ", ".join(f"{text} {row[key]:.5g}" for key, text in _SHOWN.items() if key in row)
+
+
+def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")

@@ -15,12 +15,13 @@ import numpy as np
 from canter.envs.collector import Episode
 from canter.errors import CanterError
 from canter.kept import restore, state_of
+from canter.remote.crew import Crew
 from canter.training.logs import Logs
 from canter.training.progress import Progress
 from canter.training.scores import Evaluation, success_rate
 
 if TYPE_CHECKING:
-    from canter.training.learner import Learner
+    from canter.training.learners.learner import Learner
 
 
 class Recorder:
@@ -30,9 +31,11 @@ class Recorder:
         *("_logged_since_row", *free),
     )
 
-    def __init__(self, info_keys: tuple[str, ...], tasks: list[str] | None) -> None:
+    def __init__(
+        self, info_keys: tuple[str, ...], tasks: list[str] | None, crews: list[Crew]
+    ) -> None:
         self.episode_columns = (*(["task"] if tasks else []), *info_keys)
-        self._tasks = tasks or []
+        self._tasks, self._crews = tasks or [], crews
         self.logs: Logs | None = None
         self.progress: Progress | None = None
         self.training_seconds = 0.0
@@ -88,7 +91,7 @@ class Recorder:
         step = learner.lanes.steps
         row: dict[str, float] = {
             "time/total_timesteps": step,
-            "time/episodes": learner.collector.episodes,
+            "time/episodes": learner.episodes,
             "time/fps": step / self.training_seconds,
             "time/time_elapsed": time.perf_counter() - self._started,
             "time/collect_seconds": self.training_seconds - learner.learning_seconds,
@@ -97,12 +100,17 @@ class Recorder:
             "time/save_seconds": self.saving_seconds,
             "train/n_updates": learner.updates,
         }
+        if self._crews:
+            row["time/restarts"] = sum(crew.restarts for crew in self._crews)
         by_task = [self._episode_means(list(recent)) for recent in self._recent]
         row |= _over_tasks(by_task, self._tasks)
         if evaluation is not None:
             by_task = list(map(_scores, evaluation.tasks.values() or [evaluation]))
             row |= _over_tasks(by_task, list(evaluation.tasks))
         return self._write(row | learner.take_metrics(), replaces_last=False)
+
+    def last_row(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self._last_row.items()}
 
     def finish(self, learner: Learner) -> None:
         """Record whatever has happened since the last row."""
@@ -133,7 +141,7 @@ class Recorder:
             self.logs.write_row(row, replaces_last=replaces_last)
         if self.progress is not None and not replaces_last:
             self.progress.show(row)
-        return {name: float(value) for name, value in row.items()}
+        return self.last_row()
 
 
 def _scores(evaluation: Evaluation) -> dict[str, float | None]:

@@ -16,7 +16,8 @@ from canter import training
 from canter.algorithms import Algorithm
 from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Envs, is_multitask
-from canter.errors import CanterError, DivergedError, StorageError
+from canter.errors import CanterError, DivergedError, StorageError, WorkerError
+from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Whole, checked
 from canter.training import config
 from canter.training.folder import BEST, LATEST
@@ -37,6 +38,9 @@ class Run:
     """
 
     def __init__(self, algorithm: Algorithm, env: Envs, *, steps: int, **keywords: Any) -> None:
+        refuse_unguarded_script()
+        if "seeds" in keywords:
+            raise CanterError("A run has one seed. For several, call canter.train_seeds.")
         options = RunOptions(steps=steps, **keywords)
         seeds, other_seeds = np.random.SeedSequence(options.seed).spawn(2)
         global_seed, self._eval_seed, build_seed = (other_seeds.generate_state(3) >> 1).tolist()
@@ -46,14 +50,16 @@ class Run:
             if options.out is not None:
                 resources.enter_context(guarded(lambda: requests.append(True)))
             with GlobalRandom(build_seed).active():
-                planned = plan(algorithm, env, options, resources)
+                planned = plan(algorithm, env, options, resources, build_seed)
                 # A process's first run imports JAX here, which draws from the global generator.
                 start_learner = training.start_learner
             self.algorithm, self.options = planned.algorithm, planned.options
             self._lanes, self._trials = planned.lanes, planned.trials
             self._origins = list(map(config.Origin.of, planned.recipes))
             tasks = self._lanes.tasks
-            self._recorder = Recorder(options.info_keys, tasks.names if tasks else None)
+            self._recorder = Recorder(
+                options.info_keys, tasks.names if tasks else None, planned.crews
+            )
             self._scores_tasks = is_multitask(env) or is_multitask(options.eval_env)
             with self._global_random.active():
                 self._learner = start_learner(planned, seeds, self._recorder.episode)
@@ -81,12 +87,17 @@ class Run:
     @property
     def episodes(self) -> int:
         """Training episodes finished so far."""
-        return self._learner.collector.episodes
+        return self._learner.episodes
 
     @property
     def evaluation(self) -> Evaluation | None:
         """The latest periodic evaluation."""
         return self._recorder.evaluation
+
+    @property
+    def row(self) -> dict[str, float]:
+        """The latest row of progress.csv."""
+        return self._recorder.last_row()
 
     @property
     def agent(self) -> training.Agent:
@@ -127,7 +138,12 @@ class Run:
         """Call a method of every training env, and return the results."""
         self._refuse_if_over()
         with self._global_random.active():
-            return self._learner.collector.call(method, args, kwargs)
+            return self._learner.call(method, args, kwargs)
+
+    def checkpoint(self) -> None:
+        """Save the agent and a checkpoint now, if the run has a folder."""
+        self._refuse_if_over()
+        self._checkpoint()
 
     def close(self) -> None:
         """Save the agent and a checkpoint, finish the logs, and close the envs that it built."""
@@ -146,7 +162,7 @@ class Run:
                 return
             # After divergence, the last good agent stays. After any failure, the last checkpoint.
             with contextlib.suppress(DivergedError):
-                if failure is None:
+                if failure is None or (isinstance(failure, WorkerError) and self._learner.is_whole):
                     self._checkpoint()
                 elif not isinstance(failure, DivergedError):
                     self._save(self.agent)
@@ -177,8 +193,7 @@ class Run:
             if self._is_at(*intervals):
                 yield self._log_point(evaluates=self._is_at(int(options.eval_every)))
             if self._keeper is not None and self._keeper.is_due():
-                self._refuse_if_over()
-                self._checkpoint()
+                self.checkpoint()
 
     def _next(self, interval: int) -> int:
         """The first multiple of `interval` after the last log point, or the run's end."""

@@ -74,11 +74,11 @@ class Statistics:
                 moments.add(steps.observation[source][few if index in self._brightest else live])
         if self._algorithm.reward_scale != "auto":
             return
-        gamma = self._algorithm.gamma
+        decay = np.where(live, self._algorithm.gamma, 1.0)  # a lane may sit out, and then go on
         rewards = steps.reward.copy()
-        rewards[0] += gamma * self._open_returns
-        decay = np.zeros_like(rewards)
-        decay[1:] = gamma * ~steps.ended[:-1]
+        rewards[0] += decay[0] * self._open_returns
+        decay[0] = 0
+        decay[1:] *= ~steps.ended[:-1]
         returns = running_sums(rewards, decay)
         self._open_returns = returns[-1] * ~steps.ended[-1]
         self.returns.add(returns[steps.live])

@@ -1,14 +1,16 @@
 """The envs of an evaluation, each matched with one of an agent's tasks."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from canter.envs import atari_ids
-from canter.envs.lanes import Lanes
-from canter.envs.making import EnvRecipe
+from canter.envs.lanes import EnvSet, Lanes
+from canter.envs.making import EnvRecipe, Numbering
 from canter.envs.task import Task, task_names
+from canter.envs.workers import VectorEnvError, Workers
 from canter.errors import CanterError
+from canter.remote.crew import Crew
 from canter.spaces import Spaces
 from canter.tasks import Body, Member, TaskSet
 from canter.training.config import Origin, restore_arguments
@@ -83,16 +85,24 @@ def build_trials(
     tasks: TaskSet | None,
     resources: contextlib.ExitStack,
     episodes: int = 1,
-    apart_from: Sequence[Lanes] = (),
+    apart_from: Sequence[EnvSet] = (),
+    numbering: Numbering = Numbering(),  # noqa: B008
+    hire: Callable[[EnvRecipe], Crew] | None = None,
 ) -> list[Trial]:
-    """`resources` gets the job of closing the envs."""
+    """`resources` gets the job of closing the envs. `hire` gives each env a worker."""
     trials: list[Trial] = []
     for task, recipe, name, position in zip(
         listed, recipes, task_names(listed), positions(listed, tasks), strict=True
     ):
-        # Emulators run on threads. Any other env may be one that cannot be built twice.
-        count = _emulators_for(episodes) if recipe.is_atari else None
-        lanes = recipe.build(count, apart_from=apart_from)
+        own = numbering._replace(first=numbering.first + len(trials))
+        lanes: Lanes | None = None
+        if hire is not None and not (recipe.is_instance or recipe.is_atari):
+            with contextlib.suppress(VectorEnvError):
+                lanes = Workers(hire(recipe), recipe, 1, lambda spaces: 1, apart_from, own)
+        if lanes is None:
+            # Emulators run on threads. Any other env may be one that cannot be built twice.
+            count = _emulators_for(episodes) if recipe.is_atari else None
+            lanes = recipe.build(count, apart_from=apart_from, numbering=own)
         resources.callback(lanes.close)
         if tasks is None:
             lanes.name = name

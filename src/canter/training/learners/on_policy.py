@@ -18,7 +18,8 @@ from canter.replay.reader import Reader, Transitions
 from canter.replay.store import Store
 from canter.steps import running_sums
 from canter.training.compiled import Call, fill
-from canter.training.learner import Learner, update_key
+from canter.training.learners.learner import update_key
+from canter.training.learners.local import LocalLearner
 
 
 class _Inputs(NamedTuple):
@@ -33,10 +34,10 @@ class _Inputs(NamedTuple):
     updates: Any
 
 
-class OnPolicyLearner(Learner):
+class OnPolicyLearner(LocalLearner):
     """Without a memory, a sequence is one step. With one, the store keeps the carry of each."""
 
-    kept: tuple[str, ...] = (*Learner.kept, "_first_step", "_previous_step")
+    kept: tuple[str, ...] = (*LocalLearner.kept, "_first_step", "_previous_step")
 
     def _compile_passes(self, rows: int, time: int, lanes: int) -> tuple[Store, Call]:
         """A store of `rows` for each env, and the passes over steps [time, lanes]."""
@@ -133,7 +134,7 @@ def _as_sequences(view: nn.View, steps: nn.View, positions: jax.Array) -> nn.Vie
 
 
 class RolloutLearner(OnPolicyLearner):
-    free = (*Learner.free, "_blocks")
+    free = (*LocalLearner.free, "_blocks")
     kept = (*OnPolicyLearner.kept, "_blocks")
 
     def _prepare(self) -> tuple[Store, Call]:

@@ -1,7 +1,8 @@
-"""Learning from a replay: one compiled call makes the updates that are due and the next actions."""
+"""Updates from a replay, whoever fills it."""
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,9 +18,10 @@ from canter.nn.products import rounding
 from canter.replay.pieces import Pieces
 from canter.replay.reader import Transitions
 from canter.replay.store import Store
+from canter.steps import Steps
 from canter.training.compiled import Call, Program, fill
-from canter.training.experience import Experience
-from canter.training.learner import Learner, update_key
+from canter.training.learners.experience import Experience
+from canter.training.learners.learner import Learner, update_key
 from canter.training.policy import Moment
 
 _MOST_UPDATES_IN_A_CALL = 32  # bounds the memory of the batches sent together
@@ -39,9 +41,9 @@ class _Inputs(NamedTuple):
         return self.moment.scales
 
 
-class OffPolicyLearner(Learner):
+class ReplayLearner(Learner):
     has_replay = True
-    kept = (*Learner.kept, "_observed", "_delay")
+    own = ("_delay",)  # what it adds to `kept`
 
     def _prepare(self) -> tuple[Store, Call]:
         algorithm, lanes = self.policy.algorithm, self.lanes
@@ -53,11 +55,11 @@ class OffPolicyLearner(Learner):
         self._most = min(rounds * algorithm.updates, _MOST_UPDATES_IN_A_CALL)
         if algorithm.prioritized:  # each batch is drawn by the errors of the one before
             self._most = 1
-        self._observed = 0  # iterations that the statistics have seen
+        self._wide: Steps | None = None
 
         self.experience = experience = Experience(self.policy, lanes, self._extras, self._rng)
         inputs = self._example(self._most * experience.batch)
-        call = self._compile(self._update_and_act, inputs, algorithm.batch_size)
+        call = self._compile(self._updates, inputs, algorithm.batch_size)
         self._columns = jax.tree.leaves((call.inputs.transitions, call.inputs.weight))
         self._rating = None
         if algorithm.new_priority == "error":
@@ -84,55 +86,68 @@ class OffPolicyLearner(Learner):
 
     def _example(self, starts: int) -> _Inputs:
         transitions, weight = self.experience.example(starts)
-        moment, scalar = self.policy.moment(self.lanes.count), np.zeros((), np.int32)
+        moment, scalar = self.policy.moment(self._acting_lanes()), np.zeros((), np.int32)
         return _Inputs(moment, self.policy.transitions(transitions), weight, *[scalar] * 4)
 
-    def _iterate(self) -> None:
-        algorithm, recorded = self._algorithm, self.collector.recorded
+    def _acting_lanes(self) -> int:
+        return 0
+
+    def _after_updates(self, state: Any, moment: Moment) -> dict[str, Any]:
+        """More outputs of the compiled call."""
+        return {}
+
+    @property
+    def _random_steps(self) -> int:
+        return 0 if self._is_pretrained else self._warmup
+
+    def _due(self) -> int:
+        """The updates that the steps so far have earned, and that are yet to be made."""
+        algorithm = self._algorithm
         rounds = max(self.lanes.steps - self._warmup - self._delay, 0) // algorithm.train_every
-        due = max(rounds * algorithm.updates - self.updates, 0)
-        # While the statistics are young they move fast, so their intervals start short and double.
-        refresh = recorded == self._tape_length or recorded >= self._observed
-        if due or refresh:
-            fresh = self.experience.add(*self._store_tape())
-        if refresh:
-            self._observed += recorded
-            self._clear_tape()
-            self._use(self.statistics.scales())
-        if self._rating is not None and (due or refresh):
-            self._rate(self._rating, fresh)
-        if due:
-            self._learn(due)
-        else:
-            self._choose()
+        return max(rounds * algorithm.updates - self.updates, 0)
 
-    def _choose(self, instead: Array | None = None) -> None:
-        lanes = self.lanes
-        if lanes.steps < self._warmup and not self._is_pretrained:
-            instead = lanes.spaces.random_actions(self._rng, lanes.observation)
-        if instead is not None and self._recall is None:
-            self.collector.begin(instead)
-        else:
-            super()._choose(instead)
+    def _absorb(self, parts: Sequence[tuple[slice, Steps]]) -> None:
+        """Take in steps [time, lane] that only some lanes have taken. The others are not live."""
+        time = max(len(steps.reward) for _, steps in parts)
+        if self._wide is None or len(self._wide.reward) < time:
+            policy, lanes = self.policy, self.lanes
+            self._wide = Steps.zeros(
+                lanes.spaces,
+                time,
+                lanes.count,
+                self._extras,
+                policy.carries,
+                policy.perception.hindsight,
+            )
+        wide = self._wide.at(slice(time))
+        wide.live[...] = wide.ended[...] = wide.reward[...] = 0
+        for span, steps in parts:
+            wide.put(span, steps)
+        fresh = self.experience.add(self.store.add(wide), wide)
+        self.statistics.observe(wide)
+        self._rate(fresh)
 
-    def _learn(self, due: int) -> None:
-        experience, inputs, outputs = self.experience, self._learning.inputs, self._learning.outputs
-        self._describe(inputs.moment)
+    def _learn(self, due: int) -> int:
+        """One compiled call. Returns the updates that it made."""
+        started, inputs, outputs = (
+            time.perf_counter(),
+            self._learning.inputs,
+            self._learning.outputs,
+        )
         inputs.first_step[...] = self._warmup + self._delay
-        while due:
-            started = time.perf_counter()
-            drawn = experience.draw(self._most * experience.batch)
-            for column, values in zip(self._columns, jax.tree.leaves(drawn), strict=True):
-                column[...] = values
-            inputs.count[...] = count = min(due, self._most)
-            self._update(count, started)
-            if "errors" in outputs:
-                self._write_back(outputs["errors"])
-            due -= count
-        self._begin(inputs.moment, outputs["decision"])
+        drawn = self.experience.draw(self._most * self.experience.batch)
+        for column, values in zip(self._columns, jax.tree.leaves(drawn), strict=True):
+            column[...] = values
+        inputs.count[...] = count = min(due, self._most)
+        self._update(count, started)
+        if "errors" in outputs:
+            self._write_back(outputs["errors"])
+        return count
 
-    def _rate(self, call: Call, starts: Array) -> None:
-        """Give new steps the priorities of their own errors."""
+    def _rate(self, starts: Array) -> None:
+        """Give new steps the priorities of their own errors, if that is the setting."""
+        if (call := self._rating) is None:
+            return
         inputs, size = call.inputs, self._rated_at_once
         fill(inputs.scales, self.scales)
         inputs.stream[...], inputs.updates[...] = self._update_stream, self.updates
@@ -178,7 +193,7 @@ class OffPolicyLearner(Learner):
         metrics = {name: jnp.asarray(x, jnp.float32) for name, x in result.metrics.items()}
         return result._replace(metrics=metrics)
 
-    def _update_and_act(self, state: Any, inputs: _Inputs) -> tuple[Any, dict[str, Any]]:
+    def _updates(self, state: Any, inputs: _Inputs) -> tuple[Any, dict[str, Any]]:
         def update_and_add(index: jax.Array, carried: Any) -> Any:
             state, _, metrics = self._gradient_step(carried[0], inputs, index, self._most)
             return state, jax.tree.map(jnp.add, carried[1], metrics)
@@ -191,5 +206,4 @@ class OffPolicyLearner(Learner):
             first = jax.eval_shape(lambda x: self._gradient_step(x, inputs, 0, self._most), state)
             zeros = jax.tree.map(jnp.zeros_like, first.metrics)
             state, sums = jax.lax.fori_loop(0, inputs.count, update_and_add, (state, zeros))
-        decision = self.policy.explore(state, inputs.moment)
-        return state, {"decision": decision, "metrics": sums, **outputs}
+        return state, {"metrics": sums, **outputs, **self._after_updates(state, inputs.moment)}

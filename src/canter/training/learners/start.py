@@ -8,10 +8,11 @@ from canter.algorithms import OffPolicy, Rollouts
 from canter.envs.collector import Episode
 from canter.training.agent import padded
 from canter.training.fine_tuning import starting_point
-from canter.training.learner import Learner
+from canter.training.learners.learner import Learner
+from canter.training.learners.off_policy import OffPolicyLearner
+from canter.training.learners.on_policy import EpisodeLearner, RolloutLearner
+from canter.training.learners.shared_replay import SharedReplayLearner
 from canter.training.limits import memory
-from canter.training.off_policy import OffPolicyLearner
-from canter.training.on_policy import EpisodeLearner, RolloutLearner
 from canter.training.plan import Plan
 from canter.training.policy import Policy
 
@@ -35,8 +36,12 @@ def start_learner(
     for trial in plan.trials:  # now, so that nothing compiles once training has begun
         policy.call("greedy", padded(trial.lanes.count))
     arguments = policy, plan.lanes, seeds.spawn(1)[0], on_episode, start, plan.folder is not None
+    learner = _kind(plan)(*arguments)
+    learner.begin()
+    return learner
+
+
+def _kind(plan: Plan) -> type[Learner]:
     if isinstance(plan.algorithm, OffPolicy):
-        return OffPolicyLearner(*arguments)
-    if isinstance(plan.algorithm, Rollouts):
-        return RolloutLearner(*arguments)
-    return EpisodeLearner(*arguments)
+        return SharedReplayLearner if plan.options.actors else OffPolicyLearner
+    return RolloutLearner if isinstance(plan.algorithm, Rollouts) else EpisodeLearner

@@ -1,4 +1,4 @@
-"""The training loop. Subclasses say when to learn and from which steps."""
+"""The weights in training. Subclasses say who acts, when to learn and from which steps."""
 
 import abc
 import math
@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.envs.collector import Collector, Episode
-from canter.envs.lanes import Lanes
-from canter.errors import CanterError, DivergedError
+from canter.envs.collector import Episode
+from canter.envs.lanes import EnvSet
+from canter.errors import CanterError, DivergedError, diverged
 from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.nn.adapters import Scales
@@ -20,29 +20,25 @@ from canter.nn.hardware import keep_scratch_memory
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.pieces import Pieces
 from canter.replay.store import Store
-from canter.steps import Steps
 from canter.training.compiled import Call, Program, fill
-from canter.training.policy import Decision, Moment, Policy, random_key
-from canter.training.recall import Recall
+from canter.training.policy import Policy, random_key
 from canter.training.statistics import Statistics
-
-_TAPE_STEPS = 256  # enough that storing a tape and adding it to the statistics cost little a step
 
 
 class Learner(abc.ABC):
-    """An iteration is: step every lane, store, update if it is due, and choose the next actions."""
-
     has_replay = False
-    free: tuple[str, ...] = ("_noise", "_metrics")
+    is_whole = True
+    """Whether its state may be saved, though a lost worker has stopped it."""
+    free: tuple[str, ...] = ("_metrics",)
     kept: tuple[str, ...] = (
-        *("collector", "statistics", "scales", "updates", "learning_seconds", *free),
-        *("_rng", "_recall", "_stored", "_updates_reported", "_is_pretrained"),
+        *("statistics", "scales", "updates", "learning_seconds", *free),
+        *("_rng", "_updates_reported", "_is_pretrained"),
     )
 
     def __init__(
         self,
         policy: Policy,
-        lanes: Lanes,
+        lanes: EnvSet,
         seeds: np.random.SeedSequence,
         on_episode: Callable[[Episode], None],
         start: tuple[Any, Scales, int] | None = None,
@@ -55,25 +51,10 @@ class Learner(abc.ABC):
         self.lanes = lanes
         self.updates = 0
         self.learning_seconds = 0.0
-        env_seed, self._acting_stream, self._update_stream = (seeds.generate_state(3) >> 1).tolist()
+        env_seed, acting_stream, self._update_stream = (seeds.generate_state(3) >> 1).tolist()
         self._rng = np.random.default_rng(seeds.spawn(1)[0])
-
-        self._acting = policy.call("explore", lanes.count)
-        self._extras: dict[str, Array] = self._acting.outputs.extras
-        self._noise: Array | None = None
-        self._tape_length = max(_TAPE_STEPS // lanes.count, 16)
-        self._recall = Recall(policy, lanes.count) if policy.perception.history else None
-        self.collector = Collector(
-            lanes,
-            env_seed,
-            on_episode,
-            self._tape_length,
-            self._extras,
-            policy.carries,
-            keeps_info=policy.perception.hindsight,
-            keeps_journal=keeps_journal,
-        )
-        self._stored = 0  # iterations on the tape that the store already has
+        self._on_episode = on_episode
+        self._extras = self._hire((env_seed, acting_stream), keeps_journal)
         self.statistics = Statistics(policy.algorithm, lanes.spaces, lanes.count)
         self._is_pretrained = start is not None
         if start is not None:  # a long past would keep the statistics from following a new env
@@ -89,25 +70,39 @@ class Learner(abc.ABC):
         self._updates_reported = 0
 
         self.store, self._learning = self._prepare()
-        self._use(self.statistics.scales())
-        self._choose()
+
+    @abc.abstractmethod
+    def _hire(self, seeds: tuple[int, int], keeps_journal: bool) -> dict[str, Array]:
+        """Set up whoever acts. Returns an example [lane, ...] of each extra that they store."""
 
     @abc.abstractmethod
     def _prepare(self) -> tuple[Store, Call]:
         """The store, and the compiled update. Its inputs have `scales`."""
 
+    @property
     @abc.abstractmethod
-    def _iterate(self) -> None:
-        """Finish an iteration whose steps are on the tape, and begin the next."""
+    def episodes(self) -> int:
+        """Finished so far."""
 
+    @abc.abstractmethod
+    def begin(self) -> None:
+        """Once, before the first `advance` or `restore`."""
+
+    @abc.abstractmethod
     def advance(self, steps: int, episodes: float, pauses: Callable[[], bool]) -> None:
         """Go on until the totals reach `steps` or `episodes`, or until it is time to pause."""
-        lanes, collector = self.lanes, self.collector
-        singly, is_pausing = episodes < math.inf, False
-        while lanes.steps < steps and collector.episodes < episodes and not is_pausing:
-            if collector.step(1 if singly else steps - lanes.steps):
-                self._iterate()
-            is_pausing = pauses()
+
+    @abc.abstractmethod
+    def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call every env, and note it for those that are rebuilt."""
+
+    @abc.abstractmethod
+    def env_state(self) -> dict[str, Any]:
+        """What a checkpoint holds of the envs."""
+
+    @abc.abstractmethod
+    def revival(self, state: dict[str, Any]) -> Callable[[int], list[str]]:
+        """A function of a seed that takes the envs to that state, and says what to warn of."""
 
     def agent_weights(self) -> list[Array]:
         """A copy of the leaves of the policy's `agent_state`."""
@@ -157,52 +152,7 @@ class Learner(abc.ABC):
 
     def _use(self, scales: Scales) -> None:
         self.scales = scales
-        fill(self._acting.inputs.scales, scales)
         fill(self._learning.inputs.scales, scales)
-
-    def _store_tape(self) -> tuple[Array, Steps]:
-        """Give the store the steps that it lacks. Returns their ids [time, lane], and them."""
-        collector = self.collector
-        fresh, self._stored = slice(self._stored, collector.recorded), collector.recorded
-        steps = collector.tape.at(fresh)
-        return self.store.add(steps), steps
-
-    def _clear_tape(self) -> None:
-        self.statistics.observe(self.collector.tape.at(slice(self.collector.recorded)))
-        self.collector.clear()
-        self._stored = 0
-
-    def _choose(self, instead: Array | None = None) -> None:
-        """Begin the next iteration with the policy's actions, or with those given `instead`."""
-        self._describe(self._acting.inputs)
-        state = self._state
-        self._acting.read([state[position] for position in self._agent_positions])
-        decision = self._acting.outputs
-        if instead is not None:
-            decision = Decision(instead, {}, None, decision.carry)
-        self._begin(self._acting.inputs, decision)
-
-    def _describe(self, moment: Moment) -> None:
-        if self._recall is None:
-            for column, leaf in zip(moment.sight.columns, self.lanes.observation, strict=True):
-                column[...] = leaf
-        else:
-            self._recall.is_first[:] = self.collector.starting()
-            self._recall.show(self.lanes.observation, moment.sight)
-        moment.key[0], moment.key[1] = self._acting_stream, self.collector.iterations
-        moment.step[...] = self.lanes.steps
-        if self._noise is not None:
-            moment.noise[...] = self._noise
-            for lane in self.collector.restarted:
-                moment.noise[lane] = 0
-
-    def _begin(self, moment: Moment, decision: Decision) -> None:
-        if math.isnan(np.vdot(decision.action, decision.action)):
-            raise self._diverged("an action")
-        self._noise = decision.noise
-        if self._recall is not None:
-            self._recall.keep(moment.sight, decision)
-        self.collector.begin(decision.action, decision.extras, decision.carry)
 
     def _update(self, count: int, started: float) -> None:
         """Run the filled update call, which makes `count` gradient steps."""
@@ -218,10 +168,7 @@ class Learner(abc.ABC):
         self.learning_seconds += time.perf_counter() - started
 
     def _diverged(self, what: str) -> DivergedError:
-        return DivergedError(
-            f"Training diverged at step {self.lanes.steps:,}: {what} is NaN or infinite. Lower lr, "
-            'set max_grad_norm, or use normalize=True and reward_scale="auto".'
-        )
+        return diverged(self.lanes.steps, what)
 
 
 def update_key(inputs: Any, index: Any) -> jax.Array:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from canter.algorithms import OffPolicy
-from canter.envs.lanes import Lanes
-from canter.goals import GoalRules
+from canter.envs.lanes import EnvSet
+from canter.goals import GOAL_METHODS, GoalRules
 from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.replay.hindsight import Hindsight, Strategy
@@ -19,8 +19,6 @@ from canter.replay.store import Store
 from canter.steps import Steps
 from canter.training.policy import Policy
 
-_GOAL_METHODS = "compute_reward", "compute_terminated"
-
 Weighted = tuple[Transitions, Array | None]  # the weights are None if every one is 1
 
 
@@ -28,7 +26,7 @@ class Experience:
     """A batch is `batch` starts, each of a sequence with a memory and of one step without."""
 
     def __init__(
-        self, policy: Policy, lanes: Lanes, extras: dict[str, Array], rng: np.random.Generator
+        self, policy: Policy, lanes: EnvSet, extras: dict[str, Array], rng: np.random.Generator
     ) -> None:
         algorithm, perception = policy.algorithm, policy.perception
         assert isinstance(algorithm, OffPolicy)
@@ -125,7 +123,7 @@ class Experience:
 
     def _make_hindsight(self) -> Hindsight:
         algorithm, lanes = self._algorithm, self._lanes
-        goals, methods = lanes.spaces.goals, map(lanes.goal_methods, _GOAL_METHODS)
+        goals, methods = lanes.spaces.goals, map(lanes.goal_methods, GOAL_METHODS)
         assert goals
         rules = [GoalRules(reward, ends) for reward, ends in zip(*methods, strict=True) if reward]
         strategy = typing.cast(Strategy, algorithm.hindsight)

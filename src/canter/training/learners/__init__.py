@@ -1,0 +1,1 @@
+"""When to learn, from which steps, and who takes them."""

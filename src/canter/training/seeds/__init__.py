@@ -1,0 +1,1 @@
+"""Independent runs side by side, each in a process of its own."""

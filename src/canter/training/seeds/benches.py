@@ -1,0 +1,59 @@
+"""How many runs fit side by side, and the cores and the GPU of each."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from canter.remote import cluster
+from canter.remote.host import Place
+from canter.remote.processes import Processes
+from canter.training.options import RunOptions
+
+_GPU_DEVICES = Path("/dev")
+
+
+class Bench(NamedTuple):
+    place: Place
+    variables: dict[str, str]
+
+
+def benches(options: RunOptions, runs: int, parallel: int | None) -> list[Bench]:
+    """A run needs a core for each process that steps or learns at the same time."""
+    need = max(options.workers, options.actors + 1)
+    shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if options.cluster is not None:
+        cpus, gpus = cluster.total("CPU"), cluster.total("GPU")
+        count = min(runs, parallel or max(min(cpus // need, gpus or cpus), 1))
+        resources = {"num_cpus": min(need, cpus // count, cluster.largest("CPU"))}
+        resources |= {"num_gpus": 1} if gpus >= count else {}
+        return [Bench(cluster.Cluster(count, **resources), shared)] * count
+    cores, ids = _cores(), _gpus()
+    count = min(runs, parallel or max(min(len(cores) // need, len(ids) or len(cores)), 1))
+    return [
+        Bench(
+            Processes(_part(cores, number, count)),
+            shared | ({"CUDA_VISIBLE_DEVICES": ids[number % len(ids)]} if ids else {}),
+        )
+        for number in range(count)
+    ]
+
+
+def _part(cores: list[int], number: int, count: int) -> list[int]:
+    first = number * len(cores) // count
+    return cores[first : max((number + 1) * len(cores) // count, first + 1)]
+
+
+def _cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _gpus() -> list[str]:
+    """Those that JAX could use, found without starting it."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not importlib.util.find_spec("jax_plugins"):
+        return []
+    every = ",".join(map(str, range(len(list(_GPU_DEVICES.glob("nvidia[0-9]*"))))))
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
+    return [each.strip() for each in listed if each.strip() not in ("", "-1")]
