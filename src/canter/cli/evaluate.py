@@ -19,8 +19,8 @@ from canter.training.options import Seed
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Flags(Settings):
-    """Run greedy episodes of a trained agent, and print its score."""
+class AgentFlags(Settings):
+    """A saved agent, and the envs to run it in."""
 
     path: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DIR_OR_FILE")]
     """A run folder, for its latest agent, or a .safetensors file."""
@@ -28,8 +28,6 @@ class _Flags(Settings):
     """The env, or one for each task. By default, the registered ids that it was trained on."""
     descriptor: tuple[float, ...] = ()
     """The descriptor of a task that it was not trained on."""
-    episodes: Count = 10
-    """Episodes to run, for each task."""
     seed: Seed = 0
     """The same seed gives the same episodes."""
     env_arg: flags.EnvArguments = ()
@@ -40,6 +38,25 @@ class _Flags(Settings):
     """file.py:Class, if it was trained with your own algorithm."""
     encoder: str | None = None
     """file.py:name, if it was trained with your own network."""
+
+    def load(self) -> tuple["canter.Agent", Envs]:
+        from canter.training.evaluation import registered_envs  # it imports JAX
+
+        agent = canter.load(self.path, self.algorithm, self.encoder)
+        names = list(self.env or registered_envs(agent))
+        if not self.descriptor:
+            return agent, names if len(names) > 1 else names[0]
+        if len(set(names)) > 1:
+            raise CanterError("--descriptor describes one env. Name it with --env.")
+        return agent, Task(names[0], self.descriptor)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags(AgentFlags):
+    """Run greedy episodes of a trained agent, and print its score."""
+
+    episodes: Count = 10
+    """Episodes to run, for each task."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON object, and nothing else on standard output."""
 
@@ -48,10 +65,8 @@ def main(arguments: Sequence[str]) -> None:
     given = flags.parse(_Flags, arguments, "canter eval")
     env_args = flags.env_arguments(given.env_arg)
     with _output_to_stderr() if given.json else contextlib.nullcontext():
-        agent = canter.load(given.path, given.algorithm, given.encoder)
         result = canter.evaluate(
-            agent,
-            _envs(agent, given),
+            *given.load(),
             episodes=given.episodes,
             seed=given.seed,
             env_args=env_args,
@@ -64,25 +79,6 @@ def main(arguments: Sequence[str]) -> None:
             name: {key: getattr(x, key) for key in keys} for name, x in result.tasks.items()
         }
     print(json.dumps(scores) if given.json else result)
-
-
-def _envs(agent: "canter.Agent", given: _Flags) -> Envs:
-    origins = agent.snapshot.origins
-    names = list(given.env or [origin.name for origin in origins])
-    for origin in () if given.env else origins:
-        if not origin.is_registered or ":" in origin.name:
-            examples = [
-                x.name if x.is_registered or ":" in x.name else f"file.py:{x.name}" for x in origins
-            ]
-            raise CanterError(
-                f"The agent was trained on your own env, {origin.name}, and Canter never runs code "
-                f"that a file names. Name it again: --env {' '.join(examples)}"
-            )
-    if not given.descriptor:
-        return names if len(names) > 1 else names[0]
-    if len(set(names)) > 1:
-        raise CanterError("--descriptor describes one env. Name it with --env.")
-    return Task(names[0], given.descriptor)
 
 
 @contextlib.contextmanager

@@ -4,8 +4,9 @@ import contextlib
 from typing import Any
 
 from canter.envs.collector import Collector, Episode
+from canter.envs.making import EnvRecipe
 from canter.envs.seeding import GlobalRandom
-from canter.envs.task import Envs, as_tasks, is_multitask
+from canter.envs.task import Envs, Task, as_tasks, is_multitask
 from canter.errors import CanterError
 from canter.settings import Count, checked
 from canter.training.agent import Agent
@@ -28,22 +29,50 @@ def evaluate(
     If `env` names the env that the agent was trained on, it is built with the same arguments and
     time limit, except for those given here.
     """
-    if not isinstance(agent, Agent):
-        raise CanterError(f"{agent!r:.80} is not an agent. Get one from train, load or run.agent.")
+    listed, recipes = inherited_envs(agent, env, env_args, max_episode_steps)
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Seed)
-    arguments = checked("env_args", env_args, dict[str, Any] | None) or {}
-    limit = checked("max_episode_steps", max_episode_steps, Count | None)
-    snapshot, listed = agent.snapshot, as_tasks(env)
-    recipes = [
-        inherited_recipe(task, snapshot.origins, position, arguments, limit)
-        for task, position in zip(listed, positions(listed, snapshot.tasks), strict=True)
-    ]
+    snapshot = agent.snapshot
     with contextlib.ExitStack() as resources:
         with GlobalRandom(seed).active():
             trials = build_trials(
                 listed, recipes, snapshot.policy.spaces, snapshot.tasks, resources, episodes
             )
         return run_trials(agent, trials, episodes, seed, by_task=is_multitask(env))
+
+
+def inherited_envs(
+    agent: Agent, env: Envs, env_args: dict[str, Any] | None, max_episode_steps: int | None
+) -> tuple[list[Task], list[EnvRecipe]]:
+    """Each env of `env`, and how to build it as it was in training."""
+    _refuse_unless_agent(agent)
+    arguments = checked("env_args", env_args, dict[str, Any] | None) or {}
+    limit = checked("max_episode_steps", max_episode_steps, Count | None)
+    snapshot, listed = agent.snapshot, as_tasks(env)
+    return listed, [
+        inherited_recipe(task, snapshot.origins, position, arguments, limit)
+        for task, position in zip(listed, positions(listed, snapshot.tasks), strict=True)
+    ]
+
+
+def registered_envs(agent: Agent) -> list[str]:
+    """The ids that it was trained on, if building them runs no code that its file names."""
+    _refuse_unless_agent(agent)
+    origins = agent.snapshot.origins
+    for origin in origins:
+        if not origin.is_registered or ":" in origin.name:
+            examples = [
+                x.name if x.is_registered or ":" in x.name else f"file.py:{x.name}" for x in origins
+            ]
+            raise CanterError(
+                f"The agent was trained on your own env, {origin.name}, and Canter never runs code "
+                f"that a file names. Name it again: --env {' '.join(examples)}"
+            )
+    return [origin.name for origin in origins]
+
+
+def _refuse_unless_agent(agent: object) -> None:
+    if not isinstance(agent, Agent):
+        raise CanterError(f"{agent!r:.80} is not an agent. Get one from train, load or run.agent.")
 
 
 def run_trials(
