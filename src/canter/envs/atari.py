@@ -1,5 +1,6 @@
 """Atari games on ale-py's native vector env."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from canter.spaces import Spaces, Stack
 from canter.steps import Steps
 
 _LARGEST_SEED = 2**31 - 1
+_SCREEN: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
 def emulators(game: str, count: int, settings: Preprocessing) -> Any:
@@ -26,6 +28,25 @@ def emulators(game: str, count: int, settings: Preprocessing) -> Any:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     raw: dict[str, Any] = {"stack_num": 1, "episodic_life": False, "reward_clipping": False}
     return ale_py.AtariVectorEnv(game, count, **settings.as_dict() | raw)
+
+
+class _WithScreen:
+    """ale-py's vector env cannot render, so a twin in colour gets the same seeds and actions."""
+
+    def __init__(self, env: Any, twin: Any, show: Callable[[Array], None]) -> None:
+        self._env, self._twin, self._show = env, twin, show
+
+    def reset(self, **arguments: Any) -> Any:
+        self._twin.reset(**arguments)
+        return self._env.reset(**arguments)
+
+    def step(self, actions: Array) -> Any:
+        self._show(self._twin.step(actions)[0][0, 0])
+        return self._env.step(actions)
+
+    def close(self) -> None:
+        self._twin.close()
+        self._env.close()
 
 
 class Atari(Lanes):
@@ -70,6 +91,11 @@ class Atari(Lanes):
             f"{self.name} runs inside ale-py's vector env, so its method {method!r} cannot be "
             "called. Train on your own wrapped env instead."
         )
+
+    def show_screens(self, game: str, show: Callable[[Array], None]) -> None:
+        """From the next reset on, pass `show` the first lane's screen after each step."""
+        twin = emulators(game, self.count, dataclasses.replace(self._settings, **_SCREEN))
+        self._env = _WithScreen(self._env, twin, show)
 
     def goal_methods(self, name: str) -> list[Callable[..., Any] | None]:
         return [None]
