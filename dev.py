@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 PINS = "constraints.txt"
+TESTED = "[atari,ray,plot,video,tune,minari]"  # the extras that the tests need
 
 
 def install(purpose: str, extras: str = "", group: str = "") -> None:
@@ -55,10 +56,10 @@ def main() -> int:
         install("core")
         return run("-m", "canter", *rest)
     if command == "test":
-        install("tools", group="dev")
+        install("tools", TESTED, group="dev")
         return run("-m", "pytest", "-n", "auto", "--maxprocesses", "8", *rest, cwd=ROOT)
     if command == "check":
-        install("tools", group="dev")
+        install("tools", TESTED, group="dev")
         checks = ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]
         return max(run("-m", *check, cwd=ROOT) for check in checks)
     if command == "benchmark" and rest:

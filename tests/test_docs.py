@@ -74,7 +74,9 @@ def test_every_keyword_is_documented():
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
-        headings = re.findall(r"^#+ (.*)", text_of(page.parent / path if path else page), re.M)
+        target = page.parent / path if path else page
+        assert target.is_file()
+        headings = re.findall(r"^#+ (.*)", text_of(target) if anchor else "", re.M)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
         ]

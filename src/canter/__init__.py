@@ -50,15 +50,21 @@ __all__ = [
     "StorageError",
     "Task",
     "WorkerError",
+    "check",
     "evaluate",
     "load",
     "nn",
+    "plot",
     "train",
     "train_seeds",
+    "watch",
 ]
 
 if TYPE_CHECKING:
     from canter.replay.replay import Replay
+    from canter.tools.checking import check
+    from canter.tools.plotting import plot
+    from canter.tools.watching import watch
     from canter.training.agent import Agent
     from canter.training.agent_file import load
     from canter.training.evaluation import evaluate
@@ -70,6 +76,9 @@ else:
         __name__,
         {
             "replay.replay": ["Replay"],
+            "tools.checking": ["check"],
+            "tools.plotting": ["plot"],
+            "tools.watching": ["watch"],
             "training.agent": ["Agent"],
             "training.agent_file": ["load"],
             "training.evaluation": ["evaluate"],

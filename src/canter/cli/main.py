@@ -6,10 +6,17 @@ from collections.abc import Sequence
 from types import FrameType
 
 import canter
-from canter.cli import evaluate, resume, train
+from canter.cli import check, evaluate, plot, resume, train, watch
 from canter.errors import CanterError, DivergedError, StorageError, WorkerError, refuse_unknown
 
-_COMMANDS = {"train": train.main, "resume": resume.main, "eval": evaluate.main}
+_COMMANDS = {
+    "train": train.main,
+    "resume": resume.main,
+    "eval": evaluate.main,
+    "check": check.main,
+    "plot": plot.main,
+    "watch": watch.main,
+}
 _HELP = """usage: canter COMMAND ...
 
 Fast deep reinforcement learning for any Gymnasium environment.
@@ -18,6 +25,9 @@ commands:
   train ALGORITHM ENV   train an agent:           canter train sac Pendulum-v1 --steps 20000
   resume DIR            go on with a run:         canter resume runs/Pendulum-v1-sac-1
   eval DIR_OR_FILE      score a trained agent:    canter eval runs/Pendulum-v1-sac-1
+  check ENV             find an env's faults:     canter check tank.py:Tank
+  plot DIR...           draw learning curves:     canter plot runs --out curves.png
+  watch DIR_OR_FILE     see an agent act:         canter watch runs/Pendulum-v1-sac-1
 
 `canter COMMAND --help` lists a command's flags, and `canter --version` prints the version."""
 

@@ -9,6 +9,7 @@ import pkgutil
 import site
 import sys
 import sysconfig
+import warnings
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ class Code(NamedTuple):
         sys.meta_path.insert(0, _Importer(self.sources))
         user_code.SOURCES |= {name: (Path(x), text) for name, (x, text) in self.sources.items()}
         user_code.SENT |= self.named
+        # The user's modules will register theirs again.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
         for pickled in self.registered:
             with contextlib.suppress(Exception):  # the run may not need it, and says so if it does
                 spec = pickle.loads(pickled)
