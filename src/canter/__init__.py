@@ -52,11 +52,13 @@ __all__ = [
     "WorkerError",
     "check",
     "evaluate",
+    "interrupted_agent",
     "load",
     "nn",
     "plot",
     "train",
     "train_seeds",
+    "tune",
     "watch",
 ]
 
@@ -64,11 +66,12 @@ if TYPE_CHECKING:
     from canter.replay.replay import Replay
     from canter.tools.checking import check
     from canter.tools.plotting import plot
+    from canter.tools.tuning import tune
     from canter.tools.watching import watch
     from canter.training.agent import Agent
     from canter.training.agent_file import load
     from canter.training.evaluation import evaluate
-    from canter.training.run import Run, train
+    from canter.training.run import Run, interrupted_agent, train
     from canter.training.scores import Evaluation
     from canter.training.seeds.seeds import Seeds, train_seeds
 else:
@@ -78,12 +81,13 @@ else:
             "replay.replay": ["Replay"],
             "tools.checking": ["check"],
             "tools.plotting": ["plot"],
+            "tools.tuning": ["tune"],
             "tools.watching": ["watch"],
             "training.agent": ["Agent"],
             "training.agent_file": ["load"],
             "training.evaluation": ["evaluate"],
             "training.scores": ["Evaluation"],
-            "training.run": ["Run", "train"],
+            "training.run": ["Run", "interrupted_agent", "train"],
             "training.seeds.seeds": ["Seeds", "train_seeds"],
         },
     )

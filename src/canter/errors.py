@@ -4,6 +4,17 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 
+__all__ = [
+    "CanterError",
+    "DivergedError",
+    "StorageError",
+    "WorkerError",
+    "diverged",
+    "missing_extra",
+    "needs_extra",
+    "refuse_unknown",
+]
+
 
 class CanterError(Exception):
     """A mistake in a setting, an env or a file. The message names the cause and the repair."""

@@ -22,6 +22,7 @@ class A2C(PolicyGradient, Rollouts):
     gae_lambda: Fraction = 1.0
     """1 gives n-step returns; less gives generalised advantages."""
 
+    search_space: ClassVar[dict[str, Any]] = {"rollout": [5, 16, 64], "gae_lambda": (0.8, 1.0)}
     paper_settings: ClassVar[dict[str, Any]] = {
         "lr": 7e-4,
         "rollout": 5,

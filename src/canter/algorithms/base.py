@@ -73,6 +73,12 @@ class Algorithm(Settings, abc.ABC):
     actions: ClassVar[Literal["bounded box", "discrete", "any"]] = "any"
     meaningless: ClassVar[dict[str, str]] = {}  # other algorithms' settings, and the reasons
     paper_settings: ClassVar[dict[str, Any]] = {}
+    # What tuning varies: a (low, high) range or a list of choices. A class adds to its bases'.
+    search_space: ClassVar[dict[str, Any]] = {
+        "lr": (1e-4, 5e-3),
+        "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+        "hidden": [(64, 64), (128, 128), (256, 256)],
+    }
     return_size: ClassVar[float] = 1.0  # the root mean square that reward_scale="auto" aims at
     seeing: ClassVar[str] = "critic"  # the role whose model holds and trains the encoder of images
 

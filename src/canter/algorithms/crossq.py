@@ -27,6 +27,7 @@ class CrossQ(MaximumEntropy):
     adam_beta1: Fraction = 0.5
     """The momentum of adam or adamw."""
 
+    search_space: ClassVar[dict[str, Any]] = {"actor_every": [1, 2, 3]}
     paper_settings: ClassVar[dict[str, Any]] = {
         "hidden": (2048, 2048),
         "actor_hidden": (256, 256),

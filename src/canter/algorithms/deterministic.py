@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from canter import nn
 from canter.algorithms.base import ActorCritic
@@ -33,6 +33,7 @@ class Deterministic(ActorCritic, OffPolicy):
     """The part of Ornstein-Uhlenbeck noise that fades at each step."""
 
     actions = "bounded box"
+    search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05), "noise_std": (0.05, 0.5)}
     critics: ClassVar[int]
 
     def __post_init__(self) -> None:

@@ -33,6 +33,11 @@ class DQN(EpsilonGreedy, OffPolicy):
     """The error beyond which the loss grows linearly."""
 
     actions = "discrete"
+    search_space: ClassVar[dict[str, Any]] = {
+        "target_every": (50, 5000),
+        "epsilon_fraction": (0.05, 0.5),
+        "train_every": [1, 4, 8],
+    }
     paper_settings: ClassVar[dict[str, Any]] = {
         "hidden": by_input((64, 64), images=()),
         "batch_size": 32,

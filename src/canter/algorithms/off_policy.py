@@ -49,6 +49,7 @@ class OffPolicy(Algorithm):
     hindsight_fraction: Rate = 0.8
     """The part of each batch whose goals are substituted."""
 
+    search_space: ClassVar[dict[str, Any]] = {"batch_size": [64, 128, 256], "n_step": [1, 3, 5]}
     return_size: ClassVar[float] = 10.0
 
     def __post_init__(self) -> None:

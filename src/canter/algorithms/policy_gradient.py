@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from canter import nn
 from canter.algorithms.base import ActorCritic, Job
@@ -31,6 +31,7 @@ class PolicyGradient(ActorCritic, OnPolicy):
     """Weight of the critic's loss beside the actor's, in the encoder of images that they share."""
 
     seeing = "actor"
+    search_space: ClassVar[dict[str, Any]] = {"entropy_bonus": [0.0, 0.001, 0.01, 0.03]}
 
     def resolve(self, job: Job) -> Self:
         if not job.spaces.action.is_box:

@@ -29,6 +29,13 @@ class PPO(PolicyGradient, Rollouts):
     normalize_advantage: bool = True
     """Standardise the advantages of each minibatch."""
 
+    search_space: ClassVar[dict[str, Any]] = {
+        "rollout": [32, 128, 256, 512],
+        "batch_size": [64, 256, 512],
+        "epochs": [4, 10, 20],
+        "gae_lambda": (0.8, 1.0),
+        "clip": (0.1, 0.4),
+    }
     paper_settings: ClassVar[dict[str, Any]] = {
         "lr": by_input(3e-4, images=2.5e-4),
         "lr_decay": by_input(0.0, images=1.0),

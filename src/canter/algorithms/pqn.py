@@ -31,6 +31,11 @@ class PQN(EpsilonGreedy, Rollouts):
     """How far returns look ahead: 0 is one step, 1 the whole rollout."""
 
     actions = "discrete"
+    search_space: ClassVar[dict[str, Any]] = {
+        "q_lambda": (0.5, 0.95),
+        "epsilon_fraction": (0.05, 0.5),
+        "epochs": [2, 4, 8],
+    }
     paper_settings: ClassVar[dict[str, Any]] = {
         "optimizer": "radam",
         "lr": 2.5e-4,

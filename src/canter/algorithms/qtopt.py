@@ -43,6 +43,7 @@ class QTOpt(OffPolicy):
     """Deviation of the noise on the other actions, in halves of the action's range."""
 
     actions = "bounded box"
+    search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05)}
     paper_settings: ClassVar[dict[str, Any]] = {
         "gamma": 0.9,
         "hidden": (256, 256),

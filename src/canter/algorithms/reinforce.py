@@ -22,6 +22,7 @@ class REINFORCE(PolicyGradient, Episodic):
     normalize_advantage: bool = True
     """Standardise the weights of each gradient step's actions."""
 
+    search_space: ClassVar[dict[str, Any]] = {"episodes": [1, 4, 16]}
     paper_settings: ClassVar[dict[str, Any]] = {
         "lr": 1e-3,
         "episodes": 1,

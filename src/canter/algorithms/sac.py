@@ -18,6 +18,7 @@ class SAC(MaximumEntropy):
     tau: Rate = 0.01
     """The part of the way that the target critics move at each update."""
 
+    search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05)}
     paper_settings: ClassVar[dict[str, Any]] = {
         "hidden": (256, 256),
         "batch_size": 256,

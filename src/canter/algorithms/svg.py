@@ -32,6 +32,7 @@ class SVG(ActorCritic, OffPolicy):
     """Weight of the policy's entropy in its objective. Without it, exploration soon dies out."""
 
     actions = "bounded box"
+    search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05), "entropy_bonus": (0.002, 0.2)}
     paper_settings: ClassVar[dict[str, Any]] = {
         "hidden": (256, 256),
         "batch_size": 256,

@@ -25,6 +25,7 @@ class TQC(MaximumEntropy):
     dropped: Whole = 2
     """The highest quantiles left out of the target, for each critic. More is more cautious."""
 
+    search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05), "dropped": [0, 1, 2, 5]}
     paper_settings: ClassVar[dict[str, Any]] = {
         "critics": 5,
         "hidden": (512, 512, 512),

@@ -59,7 +59,7 @@ def main(arguments: Sequence[str]) -> None:
     for name in {"config", "out", "paper"}.intersection(typed):
         raise CanterError(f"--{name} has no place here: the folder has its settings. Leave it out.")
     for name, value in stored.items():
-        is_named = name in ("algorithm", "env", "eval_env", "env_args", "start_from", *typed)
+        is_named = name in ("algorithm", "env", "eval_env", "env_args", *identity.AT_START, *typed)
         if not is_named and identity.is_code(value):
             missing.append(_example(name, [value]))
     if missing:
@@ -67,8 +67,9 @@ def main(arguments: Sequence[str]) -> None:
             "The run was trained with your own code, and Canter never runs code that a file names. "
             f"Name it again: canter resume {given.path} {' '.join(missing)}"
         )
-    if stored.get("start_from") is not None:
-        stored["start_from"] = "an agent"  # the checkpoint has all that came from it
+    for name in identity.AT_START:
+        if stored.get(name) is not None:
+            stored[name] = "stored"  # the checkpoint has all that came from it
     if seeds:
         if {"seed", "seeds"}.intersection(typed):
             raise CanterError("To add seeds, repeat the `canter train` command with more --seeds.")

@@ -42,6 +42,7 @@ class _RunFlags(RunOptions):
     out: str | None = None
     env_args: tyro.conf.Suppress[dict[str, Any] | None] = None
     start_from: str | None = None
+    dataset: str | None = None
     eval_env: tuple[str, ...] | None = None
     env_arg: flags.EnvArguments = ()
     """An argument for the env's constructor."""
@@ -57,22 +58,29 @@ class _RunFlags(RunOptions):
 
 def main(arguments: Sequence[str]) -> None:
     """Flags override the config, which overrides the defaults or the paper's settings."""
+    names, rest = split(arguments)
+    train(configured(names, rest), rest)
+
+
+def split(arguments: Sequence[str]) -> tuple[list[str], Sequence[str]]:
+    """The algorithm and the envs, and then the flags."""
     names = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
-    rest = arguments[len(names) :]
+    return names, arguments[len(names) :]
+
+
+def configured(names: list[str], rest: Sequence[str]) -> dict[str, Any]:
+    """The values of any config, under those names."""
     file = _early(rest).config
     stored = config.settings_of(config.read_table(file)) if file else {}
     stored |= {"algorithm": names[0]} if names else {}
-    stored |= {"env": _one_or_list(names[1:])} if names[1:] else {}
-    train(stored, rest)
+    return stored | ({"env": _one_or_list(names[1:])} if names[1:] else {})
 
 
 def train(stored: dict[str, Any], arguments: Sequence[str]) -> None:
     """Run what a config's values and the flags over them describe."""
-    algorithm, env, options = _read(stored, arguments)
+    algorithm, env, options = read(stored, arguments)
     with contextlib.ExitStack() as afterwards:
-        if options["out"] is None:
-            options["out"] = fresh = _fresh_folder(algorithm, env)
-            afterwards.callback(_remove_if_empty, fresh)
+        give_folder(options, algorithm, env, afterwards)
         if options["seeds"] is not None:
             _train_seeds(algorithm, env, options)
             return
@@ -85,6 +93,18 @@ def train(stored: dict[str, Any], arguments: Sequence[str]) -> None:
             run.advance(run.options.steps)
     if run.evaluation is not None:
         print(run.evaluation)
+
+
+def give_folder(
+    options: dict[str, Any],
+    algorithm: Algorithm,
+    env: Envs,
+    afterwards: contextlib.ExitStack,
+    suffix: str = "",
+) -> None:
+    if options["out"] is None:
+        options["out"] = fresh = _fresh_folder(f"{type(algorithm).__name__.lower()}{suffix}", env)
+        afterwards.callback(_remove_if_empty, fresh)
 
 
 def _train_seeds(algorithm: Algorithm, env: Envs, options: dict[str, Any]) -> None:
@@ -115,7 +135,7 @@ def _early(arguments: Sequence[str]) -> argparse.Namespace:
     return first.parse_known_args(arguments)[0]
 
 
-def _read(stored: dict[str, Any], rest: Sequence[str]) -> tuple[Algorithm, Envs, dict[str, Any]]:
+def read(stored: dict[str, Any], rest: Sequence[str]) -> tuple[Algorithm, Envs, dict[str, Any]]:
     early = _early(rest)
     if early.help and "algorithm" not in stored:
         flags.parse(_RunFlags, ["--help"], _USAGE, description=_ABOUT)
@@ -200,14 +220,14 @@ def _with_values(arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def _fresh_folder(algorithm: Algorithm, env: Envs) -> Path:
+def _fresh_folder(algorithm: str, env: Envs) -> Path:
     """Made at once, so that runs started together do not choose the same one."""
     envs = dict.fromkeys(str(task.env).rpartition(":")[2] for task in as_tasks(env))
     name = re.sub(r"[^\w.+-]+", "_", "+".join(envs)).strip(".")[:100]
     number = 0
     while True:
         number += 1
-        path = Path("runs", f"{name}-{type(algorithm).__name__.lower()}-{number}")
+        path = Path("runs", f"{name}-{algorithm}-{number}")
         try:
             path.mkdir(parents=True)
         except FileExistsError:

@@ -105,7 +105,8 @@ class Worker:
 
     def step(
         self, task: int, first: int, end: int, steps: int, keeps_info: bool, action: Array | None
-    ) -> tuple[list[Ending], list[dict[str, Any]] | None, Array | None]:
+    ) -> tuple[list[Ending], list[dict[str, Any]] | None, Array | None] | None:
+        """None if the shared record says it all."""
         lanes, record = self._lanes[task], self._records[task]
         row, lanes.steps = record.row, steps
         if action is not None:
@@ -116,7 +117,7 @@ class Worker:
         row.ended.fill(False)
         endings = [x._replace(info=portable(x.info)) for x in lanes.step(row, range(first, end))]
         infos = None if row.info is None else list(map(portable, row.info[first:end]))
-        return endings, infos, record.sent()
+        return (endings, infos, record.sent()) if endings or infos or action is not None else None
 
     def call(self, task: int, method: str, *args: Any) -> Any:
         """A method of the task's lanes."""

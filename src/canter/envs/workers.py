@@ -114,7 +114,7 @@ class Workers(Lanes):
             try:
                 if request is None:
                     raise LostError
-                ended, infos, block = request.result()
+                ended, infos, block = request.result() or ((), None, None)
             except LostError:
                 self._recover(share)
                 continue

@@ -4,6 +4,7 @@ import abc
 import collections
 import concurrent.futures
 import contextlib
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,9 +81,14 @@ class FutureHost(Host):
         return self._answers[0]
 
 
+def dumps(value: Any, is_plain: bool) -> bytes:
+    """Only cloudpickle carries the user's own classes, but it takes several times as long."""
+    return bytes((pickle if is_plain else cloudpickle).dumps(value, pickle.HIGHEST_PROTOCOL))
+
+
 def pickled(method: str, args: tuple[Any, ...]) -> bytes:
     try:
-        return bytes(cloudpickle.dumps((method, args)))
+        return dumps((method, args), is_plain=method == "step")
     except Exception as error:
         raise CanterError(
             f"Your env, algorithm or arguments cannot be sent to another process: {error}. Create "

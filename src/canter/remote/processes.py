@@ -28,6 +28,7 @@ import psutil
 from canter.remote import code
 from canter.remote.host import Host, LostError, Place, pickled
 from canter.remote.servant import Servant
+from canter.remote.waiting import Waiter
 
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[3:]; from canter.remote.processes import Child; Child()"
@@ -39,7 +40,7 @@ _SECONDS_TO_END = 2.0
 
 class Processes(Place):
     def __init__(self, cores: Collection[int] | None = None) -> None:
-        self._cores = cores
+        self._cores, self._waiter = cores, Waiter()
 
     def start(self, timeout: float) -> Host:
         return _Process(timeout, self._cores)
@@ -48,7 +49,7 @@ class Processes(Place):
         return code.gather(for_another_machine=False)
 
     def wait(self, signals: Sequence[Any], seconds: float | None) -> Sequence[Any]:
-        return multiprocessing.connection.wait(signals, seconds)
+        return self._waiter.wait(signals, seconds)
 
 
 class _Process(Host):
@@ -180,9 +181,9 @@ class Child:
         threading.Thread(target=self._follow, args=(parent,), daemon=True).start()
         kinds: Any = multiprocessing.connection
         connection = (kinds.PipeConnection if os.name == "nt" else kinds.Connection)(handle)
-        servant = Servant()
+        servant, waiter = Servant(), Waiter()
         with contextlib.suppress(EOFError, OSError):
-            while True:
+            while waiter.wait([connection], None):
                 answer = servant.answer(connection.recv_bytes())
                 sys.stdout.flush()
                 connection.send_bytes(answer)

@@ -12,6 +12,7 @@ import cloudpickle
 import canter
 from canter.errors import CanterError
 from canter.remote.code import Code
+from canter.remote.host import dumps
 
 
 class Raised(NamedTuple):
@@ -37,7 +38,8 @@ class Servant:
 
     def answer(self, message: bytes) -> bytes:
         try:
-            return bytes(cloudpickle.dumps(self.call(*pickle.loads(message))))
+            answer = self.call(*pickle.loads(message))
+            return dumps(answer, is_plain=answer is None)
         except Exception as error:
             return pickle.dumps(_raised(error))
 

@@ -127,6 +127,18 @@ def to_table(
     return tomllib.loads(tomli_w.dumps(stored | {"origin": origin}))
 
 
+def changed_values(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any]:
+    """A config of only what differs from the defaults, so that the rest stays automatic."""
+    table = to_table(algorithm, env, options, {})
+    defaults: dict[str, Any] = (
+        type(algorithm)().as_dict() | RunOptions().as_dict() | {"env_args": {}}
+    )
+    values = algorithm.as_dict() | options.as_dict() | {"env_args": options.env_args or {}}
+    # A default that differs on pictures equals its usual value, which would then replace it.
+    same = [k for k, x in defaults.items() if type(x) is type(values[k]) and x == values[k]]
+    return {name: x for name, x in table.items() if name not in [*same, "origin"]}
+
+
 def to_toml(table: dict[str, Any]) -> str:
     libraries = "jax", "optax", "equinox", "gymnasium", "numpy"
     versions = {"canter": canter.__version__, "python": platform.python_version()} | {

@@ -12,10 +12,12 @@ from canter.training.options import RunOptions
 
 # These change how long a run goes on and what it reports, but not what it learns at each step.
 _FREE = {
-    *("steps", "eval_every", "eval_episodes", "log_every"),
+    *("steps", "eval_every", "eval_episodes", "log_every", "video"),
     *("checkpoint_every", "checkpoint_replay", "versions", "origin"),
     *("workers", "threads", "worker_timeout", "max_restarts"),
 }
+AT_START = "start_from", "dataset"  # a checkpoint has all that came from these
+_NEWER: dict[str, Any] = {"actors": 0, "dataset": "none"}  # for a run that does not list them
 _FOLLOW = "buffer_size", "precision"  # if automatic, they follow more steps and another machine
 
 
@@ -28,6 +30,14 @@ def origin(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any
     named = _names(config.to_table(algorithm, env, options, {}))
     hashes = set(filter(None, map(user_code.digest, filter(user_code.names_file, named))))
     return {"automatic": automatic, "files": sorted(hashes)}
+
+
+def essentials(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, str]:
+    """As text, each value that decides what is learned or how it is scored."""
+    table = config.to_table(algorithm, env, options, {})
+    kept = {k: x for k, x in table.items() if k not in _FREE or k.startswith("eval_")}
+    files = {"the named files' hash": origin(algorithm, env, options)["files"]}
+    return {name: repr(value) for name, value in _flat(kept | files).items()}
 
 
 def continued(algorithm: Algorithm, stored: dict[str, Any]) -> Algorithm:
@@ -45,7 +55,7 @@ def refuse_different(
     folder: Path, stored: dict[str, Any], ours: dict[str, Any], edited: bool
 ) -> None:
     """Both are tables of config.toml."""
-    stored = {"actors": 0} | stored
+    stored = _NEWER | stored
     follow = set(_FOLLOW).intersection(*(each["origin"]["automatic"] for each in (stored, ours)))
     old, new = (
         _flat({k: x for k, x in each.items() if k not in _FREE | follow}) for each in (stored, ours)
@@ -80,7 +90,7 @@ def _differs(old: dict[str, Any], new: dict[str, Any], name: str, edited: bool) 
     if "env_args." in name:
         is_equal = values[0] == values[1] or repr(values[0]) == repr(values[1])  # NaN too
         return not (is_equal or (edited and config.is_unsaved(values[0])))
-    if name == "start_from" or all(map(is_code, values)):
+    if name in AT_START or all(map(is_code, values)):
         return not edited and _short(values[0]) != _short(values[1])
     return bool(values[0] != values[1])
 

@@ -17,6 +17,7 @@ from canter.kept import restore, state_of
 from canter.training import config
 from canter.training.checkpoint import Checkpoint
 from canter.training.folder import CHECKPOINT, Folder
+from canter.training.identity import AT_START
 from canter.training.logs import Logs
 from canter.training.options import RunOptions
 from canter.training.recorder import Recorder
@@ -58,7 +59,7 @@ class Keeper:
             folder.claim()
         else:
             position = self._resume()
-            table |= {"start_from": folder.stored["start_from"]}
+            table |= {name: folder.stored.get(name, table[name]) for name in AT_START}
         recorder.logs = Logs(
             folder.path, self._learner.lanes.name, recorder.episode_columns, position
         )

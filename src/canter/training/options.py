@@ -48,6 +48,8 @@ class RunOptions(Settings):
     """The env or envs to evaluate on. None: one more copy of each training env."""
     eval_episodes: Count = 10
     """Greedy episodes in each evaluation, for each task."""
+    video: bool = False
+    """Film one episode at each evaluation, into OUT/videos."""
     log_every: Count | Auto = "auto"
     """Steps between rows of progress.csv. auto: 10 to 100 rows, at most 25,000 steps apart."""
     info_keys: tuple[str, ...] = ()
@@ -58,6 +60,8 @@ class RunOptions(Settings):
     """Keep the replay in checkpoints. Without it, a resumed run refills it first."""
     start_from: Code = None
     """An agent, its file or its run folder, whose weights and normalisation the run starts with."""
+    dataset: Code = None
+    """A local Minari data set, its id or its folder, whose episodes fill the replay first."""
     edited: bool = False
     """Resume although your own code has been edited or renamed."""
 

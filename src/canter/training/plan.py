@@ -15,6 +15,8 @@ from canter.errors import CanterError
 from canter.remote.crew import Crew
 from canter.spaces import Spaces
 from canter.training import config, identity
+from canter.training.dataset import Dataset
+from canter.training.filming import Videos
 from canter.training.fleet import Fleet
 from canter.training.folder import Folder
 from canter.training.limits import refuse_oversized
@@ -34,6 +36,8 @@ class Plan(NamedTuple):
     folder: Folder | None
     table: dict[str, Any]  # of config.toml, if there is a folder
     crews: list[Crew]
+    dataset: Dataset | None  # unless the run is resumed
+    videos: Videos | None
 
 
 def plan(
@@ -64,6 +68,8 @@ def plan(
     options = options.resolve(algorithm, options.eval_env is not None or not built)
     if not options.eval_every and options.eval_env is not None:
         raise CanterError("eval_env has no effect with eval_every=0. Leave one of them out.")
+    if options.video and not (options.eval_every and folder):
+        raise CanterError("video films evaluations into the run's folder, so it needs both.")
     if options.eval_every and options.eval_env is None and built:
         raise CanterError(
             f"eval_every needs a second env, but {built[0].name} is already built and cannot be "
@@ -80,7 +86,12 @@ def plan(
         lanes = suite.build(options.envs, preferred, Numbering(seed), staffing.workers(recipes))
     resources.callback(lanes.close)
     resolved = _resolve(algorithm, lanes, options.steps)
-    refuse_oversized(resolved, lanes, options.steps)
+    dataset = None
+    if options.dataset is not None:
+        stored = folder and folder.stored
+        dataset = None if stored else Dataset(options.dataset, algorithm, lanes)
+        resolved = _making_room(algorithm, resolved, options, dataset, stored)
+    refuse_oversized(resolved, lanes, options.steps + (dataset.rows if dataset else 0))
     options = dataclasses.replace(options, envs=lanes.count // len(tasks))
     table = {}
     if folder is not None:
@@ -91,7 +102,7 @@ def plan(
         table = config.to_table(resolved, env, spelled, origin)
         if folder.stored is not None:
             identity.refuse_different(folder.path, folder.stored, table, options.edited)
-    trials = []
+    trials, videos = [], None
     if options.eval_every:
         listed = tasks if options.eval_env is None else as_tasks(options.eval_env)
         own = (
@@ -106,7 +117,28 @@ def plan(
             numbering,
             staffing.evaluator if staffing.crews else None,
         )
-    return Plan(resolved, options, recipes, lanes, trials, folder, table, staffing.crews)
+        if options.video and folder is not None:
+            videos = Videos(folder.path, listed, own, staffing.filmer(own))
+    crews = staffing.crews
+    return Plan(resolved, options, recipes, lanes, trials, folder, table, crews, dataset, videos)
+
+
+def _making_room(
+    given: Any, resolved: Any, options: RunOptions, dataset: Dataset | None, stored: Any
+) -> Algorithm:
+    """With logged steps, an automatic replay is larger, and no random steps are needed."""
+    if not options.checkpoint_replay:
+        raise CanterError("A resumed run would lack its dataset. Leave checkpoint_replay on.")
+    size = resolved.buffer_size
+    if given.buffer_size == "auto":
+        size = size + dataset.rows if dataset else max(size, stored["buffer_size"])
+    if dataset and size < dataset.rows:
+        raise CanterError(
+            f"The dataset takes {dataset.rows:,} rows, but buffer_size is {size:,}. Raise it, or "
+            "leave it out."
+        )
+    warmup = 0 if given.warmup == "auto" else resolved.warmup
+    return dataclasses.replace(resolved, buffer_size=size, warmup=warmup)
 
 
 def _resolve(algorithm: Algorithm, lanes: EnvSet, steps: int) -> Algorithm:

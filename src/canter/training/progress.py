@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from canter.training import notebook
 from canter.training.scores import printable
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -34,6 +35,8 @@ class Progress:
     def show(self, row: dict[str, float]) -> None:
         self._scores = self._scores | {key: row[key] for key in _SHOWN if key in row}
         now = time.perf_counter()
+        if isinstance(self._live, notebook.NotebookDisplay):
+            self._live.refresh()
         is_notable = "eval/mean_reward" in row or self._step() >= self._total
         if self._live is None and (is_notable or now - self._last_line > _SECONDS_BETWEEN_LINES):
             self._last_line = now
@@ -64,10 +67,12 @@ class Progress:
         )
 
 
-def live_display(render: Callable[[], RenderableType]) -> Live | None:
-    """None unless standard error is a terminal. A notebook shows plain lines without add-ons."""
+def live_display(render: Callable[[], RenderableType]) -> Live | notebook.NotebookDisplay | None:
+    """None unless this is a notebook, or standard error is a terminal."""
+    if notebook.is_open():
+        return notebook.NotebookDisplay(render)
     console = Console(stderr=True)
-    if not (sys.stderr.isatty() and console.is_interactive) or console.is_jupyter:
+    if not (sys.stderr.isatty() and console.is_interactive):
         return None
     live = Live(
         console=console,

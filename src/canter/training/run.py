@@ -29,6 +29,8 @@ from canter.training.recorder import Recorder
 from canter.training.scores import Evaluation
 from canter.training.signals import deferred_signals, guarded
 
+_interrupted: list[training.Agent] = []
+
 
 class Run:
     """One training run, as a context manager. Its keywords are the fields of `RunOptions`.
@@ -54,7 +56,7 @@ class Run:
                 # A process's first run imports JAX here, which draws from the global generator.
                 start_learner = training.start_learner
             self.algorithm, self.options = planned.algorithm, planned.options
-            self._lanes, self._trials = planned.lanes, planned.trials
+            self._lanes, self._trials, self._videos = planned.lanes, planned.trials, planned.videos
             self._origins = list(map(config.Origin.of, planned.recipes))
             tasks = self._lanes.tasks
             self._recorder = Recorder(
@@ -251,6 +253,8 @@ class Run:
         result = training.run_trials(
             agent, self._trials, episodes, self._eval_seed, self._scores_tasks
         )
+        if self._videos is not None:
+            self._videos.record(agent, self._eval_seed)
         self._recorder.evaluating_seconds += time.perf_counter() - started
         self._recorder.evaluation = result
         if result.mean >= self._recorder.best:
@@ -272,5 +276,18 @@ class Run:
 def train(algorithm: Algorithm, env: Envs, *, steps: int, **keywords: Any) -> training.Agent:
     """Run a `Run` to its end and return the agent. If interrupted, it saves and then raises."""
     with Run(algorithm, env, steps=steps, **keywords) as run:
-        run.advance(run.options.steps)
+        try:
+            run.advance(run.options.steps)
+        except KeyboardInterrupt as interruption:
+            with contextlib.suppress(Exception):  # a second Ctrl-C may have cut an update short
+                _interrupted[:] = [run.agent]
+                interruption.add_note("The agent so far is canter.interrupted_agent().")
+            raise
         return run.agent
+
+
+def interrupted_agent() -> training.Agent:
+    """The agent of the latest `train` that Ctrl-C, or a notebook's stop button, interrupted."""
+    if not _interrupted:
+        raise CanterError("No call of canter.train has been interrupted.")
+    return _interrupted[0]

@@ -11,6 +11,7 @@ from canter.remote.crew import Crew, Duty
 from canter.remote.host import Place
 from canter.remote.processes import Processes
 from canter.remote.threads import Threads
+from canter.training.filming import FILMER
 from canter.training.fleet import ACTOR
 from canter.training.limits import refuse_too_many
 from canter.training.options import RunOptions
@@ -47,11 +48,21 @@ class Staffing:
     def evaluator(self, recipe: EnvRecipe) -> Crew:
         return self._crew("Evaluation worker", 1, WORKER, [recipe])
 
-    def _crew(self, role: str, count: int, kind: str, recipes: list[EnvRecipe]) -> Crew:
+    def filmer(self, recipes: list[EnvRecipe]) -> Crew | None:
+        """On this machine, which has the folder."""
+        if any(recipe.is_instance for recipe in recipes):
+            return None
+        return self._crew("Filmer", 1, FILMER, recipes, Processes())
+
+    def _crew(
+        self, role: str, count: int, kind: str, recipes: list[EnvRecipe], place: Place | None = None
+    ) -> Crew:
         for recipe in recipes:
             recipe.portable()  # it imports the user's code, which is then sent
-        options, variables = self._options, _ON_THE_CPU if kind == ACTOR else {}
-        duty = Duty(self._place, kind, options.worker_timeout, options.max_restarts, variables)
+        options, variables = self._options, {} if kind == WORKER else _ON_THE_CPU
+        duty = Duty(
+            place or self._place, kind, options.worker_timeout, options.max_restarts, variables
+        )
         self.crews.append(Crew(role, count, duty))
         self._resources.callback(self.crews[-1].close)
         return self.crews[-1]

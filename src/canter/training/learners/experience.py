@@ -26,7 +26,12 @@ class Experience:
     """A batch is `batch` starts, each of a sequence with a memory and of one step without."""
 
     def __init__(
-        self, policy: Policy, lanes: EnvSet, extras: dict[str, Array], rng: np.random.Generator
+        self,
+        policy: Policy,
+        lanes: EnvSet,
+        extras: dict[str, Array],
+        rng: np.random.Generator,
+        has_dataset: bool = False,
     ) -> None:
         algorithm, perception = policy.algorithm, policy.perception
         assert isinstance(algorithm, OffPolicy)
@@ -35,7 +40,8 @@ class Experience:
         self.burn_in = algorithm.burn_in if algorithm.memory else 0
         self.batch = -(-algorithm.batch_size // self._length)
 
-        capacity = min(int(algorithm.buffer_size), 2 * (policy.budget + lanes.count))
+        capacity = int(algorithm.buffer_size)
+        capacity = capacity if has_dataset else min(capacity, 2 * (policy.budget + lanes.count))
         # Room for what is read around a step, so that a start is always there to be drawn.
         capacity += (perception.reach + self.burn_in + self._length - 1) * lanes.count
         self.store = Store(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,7 @@ from canter.training.learners.learner import Learner, update_key
 from canter.training.policy import Moment
 
 _MOST_UPDATES_IN_A_CALL = 32  # bounds the memory of the batches sent together
+_LOGGED_AT_ONCE = 256  # steps
 
 
 class _Inputs(NamedTuple):
@@ -57,7 +58,9 @@ class ReplayLearner(Learner):
             self._most = 1
         self._wide: Steps | None = None
 
-        self.experience = experience = Experience(self.policy, lanes, self._extras, self._rng)
+        self.experience = experience = Experience(
+            self.policy, lanes, self._extras, self._rng, self._has_dataset
+        )
         inputs = self._example(self._most * experience.batch)
         call = self._compile(self._updates, inputs, algorithm.batch_size)
         self._columns = jax.tree.leaves((call.inputs.transitions, call.inputs.weight))
@@ -88,6 +91,16 @@ class ReplayLearner(Learner):
         transitions, weight = self.experience.example(starts)
         moment, scalar = self.policy.moment(self._acting_lanes()), np.zeros((), np.int32)
         return _Inputs(moment, self.policy.transitions(transitions), weight, *[scalar] * 4)
+
+    def preload(self, episodes: Iterator[Steps]) -> None:
+        """Before `begin`. Each episode goes to the emptiest lane, and has no carries or extras."""
+        self._use(self.statistics.scales())
+        for episode in episodes:
+            lane = int(self.store.cursor.argmin())
+            for first in range(0, len(episode.reward), _LOGGED_AT_ONCE):
+                block = episode.at(slice(first, first + _LOGGED_AT_ONCE))
+                self._absorb([(slice(lane, lane + 1), block)])
+        self._wide = None
 
     def _acting_lanes(self) -> int:
         return 0

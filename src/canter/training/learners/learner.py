@@ -43,6 +43,7 @@ class Learner(abc.ABC):
         on_episode: Callable[[Episode], None],
         start: tuple[Any, Scales, int] | None = None,
         keeps_journal: bool = False,
+        has_dataset: bool = False,
     ) -> None:
         """`start` has a trained state, its scales, and the steps that they were measured over."""
         if policy.perception.pictures:
@@ -53,7 +54,7 @@ class Learner(abc.ABC):
         self.learning_seconds = 0.0
         env_seed, acting_stream, self._update_stream = (seeds.generate_state(3) >> 1).tolist()
         self._rng = np.random.default_rng(seeds.spawn(1)[0])
-        self._on_episode = on_episode
+        self._on_episode, self._has_dataset = on_episode, has_dataset
         self._extras = self._hire((env_seed, acting_stream), keeps_journal)
         self.statistics = Statistics(policy.algorithm, lanes.spaces, lanes.count)
         self._is_pretrained = start is not None

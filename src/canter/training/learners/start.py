@@ -8,6 +8,7 @@ from canter.algorithms import OffPolicy, Rollouts
 from canter.envs.collector import Episode
 from canter.training.agent import padded
 from canter.training.fine_tuning import starting_point
+from canter.training.learners.from_replay import ReplayLearner
 from canter.training.learners.learner import Learner
 from canter.training.learners.off_policy import OffPolicyLearner
 from canter.training.learners.on_policy import EpisodeLearner, RolloutLearner
@@ -36,7 +37,10 @@ def start_learner(
     for trial in plan.trials:  # now, so that nothing compiles once training has begun
         policy.call("greedy", padded(trial.lanes.count))
     arguments = policy, plan.lanes, seeds.spawn(1)[0], on_episode, start, plan.folder is not None
-    learner = _kind(plan)(*arguments)
+    learner = _kind(plan)(*arguments, plan.options.dataset is not None)
+    if plan.dataset is not None:
+        assert isinstance(learner, ReplayLearner)
+        learner.preload(plan.dataset.episodes(policy.perception.hindsight))
     learner.begin()
     return learner
 

@@ -8,6 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from canter.training.notebook import NotebookDisplay
 from canter.training.progress import clock, live_display, scores_text
 from canter.training.scores import printable
 from canter.training.seeds.pool import News
@@ -35,6 +36,8 @@ class Board:
             scores = {"eval/mean_reward": report.evaluation.mean} if report.evaluation else {}
             self._open[name] = report.step, scores_text(report.row | scores)
             ending = f"ended at {report.step:,} steps; {self._open[name][1]}".rstrip("; ")
+        if isinstance(self._live, NotebookDisplay):
+            self._live.refresh()
         if report is None or report.is_over:
             self._open.pop(name, None)
             self._ended += 1
