@@ -16,6 +16,7 @@ from gymnasium import spaces
 import canter
 from canter import user_code
 from canter.algorithms import OffPolicy
+from canter.training import policy
 from toys import ALGORITHMS, ROOT, Counting, Sampled, env_for, quiet_run, tiny, trained, weights
 
 SOURCE = Path(canter.__file__).parent
@@ -213,3 +214,55 @@ def test_stored_agents_of_format_3_open_whole(encoder):
     assert np.allclose(agent.act(picture), expected["action"], atol=1e-4)
     assert agent.value(picture) == pytest.approx(expected["value"], rel=1e-3, abs=1e-4)
     assert (agent.algorithm.encoder, agent.step) == (encoder, 128)
+
+
+def stored(name):
+    return canter.load(SAMPLES / f"format-{name}.safetensors", warm=False)
+
+
+def test_load_leaves_nothing_for_the_first_act_to_compile(monkeypatch, quick_compiler):
+    path = SAMPLES / "format-2-ppo.safetensors"  # it has a memory and tasks
+    expected = json.loads((SAMPLES / "format-2.json").read_text())["ppo"]
+    observation, action, _ = expected["episode"][0]
+    agent = canter.load(path)
+    monkeypatch.setattr(policy, "Program", None)
+    assert np.allclose(agent.act(observation, task=expected["task"]), action, atol=1e-4)
+    cold = canter.load(path, warm=False)
+    with pytest.raises(TypeError, match="not callable"):
+        cold.act(observation, task=expected["task"])
+
+
+def test_predict_keeps_episodes_in_its_state_and_not_in_the_agent(quick_compiler):
+    agent = trained(tiny(canter.PPO, memory="gru", memory_size=4, frames=2), Sampled(), 8, envs=1)
+    steps = np.random.default_rng(0).normal(size=(4, 2, 1))
+    starts = [[True, True], [False, False], [0.0, 1.0], None]
+    states = [None]
+    for observations, start in zip(steps, starts, strict=True):
+        agent.reset(np.array(start or [0, 0], bool))
+        action, state = agent.predict(observations, states[-1], start, deterministic=True)
+        assert (action == agent.act(observations)).all()
+        states.append(state)
+    assert (agent.predict(steps[-1], states[-2], deterministic=True)[0] == action).all()
+    assert (agent.predict(steps[-1], deterministic=True)[0] != action).all()
+    with pytest.raises(canter.CanterError, match="state is not that of this agent in 1 episodes"):
+        agent.predict(steps[0, 0], state)
+    with pytest.raises(canter.CanterError, match="Give 2 flags"):
+        agent.predict(steps[0], state, [True])
+
+
+def test_predict_explores_unless_deterministic_and_takes_masks(quick_compiler):
+    agent = stored("1-ppo")
+    batch = probes(agent, 2)
+    assert agent.predict(batch)[1] is None
+    assert len({agent.predict(batch)[0].tobytes() for _ in range(20)}) > 1
+    agent = stored("1-dqn")
+    action, _ = agent.predict(probes(agent, 2), None, None, True, [[0, 1], [1, 0]])
+    assert action.tolist() == [1, 0]
+
+
+def test_predict_takes_images_with_their_channels_moved(quick_compiler):
+    agent = stored("3-small")
+    picture = ramp(agent.observation_space)
+    expected = agent.act(picture)
+    for moved in picture, np.moveaxis(picture, 0, -1), np.moveaxis(picture, -1, 0):
+        assert (agent.predict(moved[None], deterministic=True)[0] == expected[None]).all()

@@ -14,11 +14,20 @@ from canter.errors import CanterError
 from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.tasks import Body, TaskSet
-from canter.training.agent_input import Bodies, Lead, read_columns
+from canter.training.agent_input import (
+    Bodies,
+    Lead,
+    chosen_lanes,
+    plain_observation,
+    read_columns,
+    with_own_channels,
+)
 from canter.training.compiled import Call, fill
 from canter.training.config import Origin
 from canter.training.policy import Policy
 from canter.training.recall import Recall
+
+_WARMING_CALLS = 20  # Python specialises a function's code over its first few calls
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Agent:
         self._bodies = Bodies(snapshot.tasks, snapshot.origins)
         self._recall: Recall | None = None  # of the open episodes, with a memory or frames
         self._recalled_body: Body | None = None
+        self._predictor: Agent | None = None  # so that `predict` leaves open episodes alone
 
     @property
     def algorithm(self) -> Algorithm:
@@ -120,8 +130,7 @@ class Agent:
         if which is None:
             self._recall, which = None, slice(None)
         else:
-            which = np.asarray(which)
-            which = np.flatnonzero(which) if which.dtype == bool else which.astype(int).ravel()
+            which = chosen_lanes(which)
         if self._recall is not None:
             if ((which < 0) | (which >= self._recall.lanes)).any():
                 raise CanterError(
@@ -132,6 +141,44 @@ class Agent:
         for call in self._calls.values():
             rows = np.arange(len(call.inputs.noise))
             call.inputs.noise[which if isinstance(which, slice) else np.isin(rows, which)] = 0
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[Array, ...] | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+        *,
+        task: Any = None,
+    ) -> tuple[Array, tuple[Array, ...] | None]:
+        """`act` in Stable-Baselines3's form: the action, and the `state` for the next call.
+
+        The state is None without a memory or frames. `episode_start` has a flag for each episode.
+        """
+        twin = self._predictor = self._predictor or Agent(self.snapshot)
+        body = self._bodies.of(task)
+        spaces = body.spaces if body else self._spaces
+        columns, lead = read_columns(spaces, with_own_channels(spaces, observation), action_masks)
+        count, twin._recall, twin._recalled_body = lead[0] if lead else 1, None, None
+        if state is not None and self.snapshot.policy.perception.history:
+            twin._recall = Recall(self.snapshot.policy, count)
+            twin._recall.restore(state)
+        if episode_start is not None and np.size(episode_start) != count:
+            raise CanterError(f"episode_start is {episode_start!r:.80}. Give {count} flags.")
+        if episode_start is not None and np.any(episode_start):
+            twin.reset(np.asarray(episode_start, bool))
+        action = twin.act_on_columns(columns, lead, not deterministic, body)
+        return np.asarray(action), twin._recall.state() if twin._recall else None
+
+    def warm_up(self) -> None:
+        """Compile the greedy `act` on one observation, as `load` does. It ends open episodes."""
+        body = self._bodies.of(0)
+        observation = plain_observation(body.spaces if body else self._spaces)
+        self.reset()
+        for _ in range(_WARMING_CALLS):
+            self.act(observation, task=0)
+        self.reset()
 
     def value(self, observation: Any, *, task: Any = None, action_mask: Any = None) -> Any:
         """The expected discounted return, in the env's own units of reward."""

@@ -77,11 +77,14 @@ def load(
     path: str | os.PathLike[str],
     algorithm: Algorithm | type[Algorithm] | str | None = None,
     encoder: Any = None,
+    *,
+    warm: bool = True,
 ) -> Agent:
     """The agent in a file, or the latest agent of a run folder. It needs no env.
 
     A file holds no code, so an agent trained with your own algorithm class or encoder needs them
-    again, as objects or as "file.py:Name".
+    again, as objects or as "file.py:Name". If `warm`, the greedy `act` on one observation is
+    compiled now, so that its first call is as fast as the rest.
     """
     if isinstance(algorithm, str):
         algorithm = config.algorithm_class(algorithm)
@@ -90,7 +93,10 @@ def load(
         code["encoder"] = user_code.find(encoder) if isinstance(encoder, str) else encoder
     cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm
     with contents(path) as (description, arrays):
-        return _rebuild(description, arrays, cls, code)
+        agent = _rebuild(description, arrays, cls, code)
+    if warm:
+        agent.warm_up()
+    return agent
 
 
 def reduce(snapshot: Snapshot) -> tuple[Any, ...]:

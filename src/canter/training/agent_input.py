@@ -69,6 +69,31 @@ def read_columns(spaces: Spaces, observation: Any, mask: Any) -> tuple[list[Arra
         raise CanterError(f"The agent cannot read its input: {error}{hint}") from None
 
 
+def plain_observation(spaces: Spaces) -> Any:
+    """One that the agent accepts."""
+    return spaces.nest([x.zeros() if x.is_box else x.low.reshape(x.shape) for x in spaces.leaves])
+
+
+def with_own_channels(spaces: Spaces, observation: Any) -> Any:
+    """Stable-Baselines3's wrappers move an image's channels to the front or back. Undo that."""
+    if not any(leaf.is_image for leaf in spaces.leaves):
+        return observation
+    arrays = []
+    for leaf in spaces.leaves:
+        values = np.asarray(leaf.pick(observation))
+        if leaf.is_image and values.ndim >= len(leaf.shape) == 3:
+            layouts = values, np.moveaxis(values, -1, -3), np.moveaxis(values, -3, -1)
+            values = next((x for x in layouts if x.shape[-3:] == leaf.shape), values)
+        arrays.append(values)
+    return spaces.nest(arrays)
+
+
+def chosen_lanes(which: Any) -> Array:
+    """Indices, from indices or a mask."""
+    which = np.asarray(which)
+    return np.flatnonzero(which) if which.dtype == bool else which.astype(int).ravel()
+
+
 def _blocked(spaces: Spaces, mask: Any, lead: Lead) -> list[Array]:
     if spaces.blocked is None:
         if mask is not None:

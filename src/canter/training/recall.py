@@ -1,10 +1,15 @@
 """What an agent keeps from step to step of its open episodes."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 
+from canter.errors import CanterError
 from canter.leaf import Array
 from canter.perception import Past
 from canter.replay.reader import Sight
+from canter.training.compiled import fill
 from canter.training.policy import Decision, Policy
 
 
@@ -58,6 +63,21 @@ class Recall:
         if decision.carry is not None:
             self._action[...], self._carry[...] = decision.action[:lanes], decision.carry[:lanes]
         self.is_first.fill(False)
+
+    def state(self) -> tuple[Array, ...]:
+        """The arrays, each [lane, ...], that the next step depends on. They are no copies."""
+        frames = itertools.compress(self.latest.columns, self._is_stacked)
+        return self.is_first, self._action, self._carry, *frames
+
+    def restore(self, state: Any) -> None:
+        """Copy in what `state` gave."""
+        own = self.state()
+        if not isinstance(state, tuple | list) or [*map(np.shape, state)] != [x.shape for x in own]:
+            raise CanterError(
+                f"state is not that of this agent in {self.lanes} episodes. Pass on what the last "
+                "predict returned, or None to start new episodes."
+            )
+        fill(own, state)
 
     def _arrays(self, sight: Sight) -> list[Array]:
         return [*sight.columns[: self._leaves], *(sight.past or ())]
