@@ -74,8 +74,12 @@ class Body:
         return flat.reshape(flat.shape[:-1] + leaf.shape).astype(leaf.dtype)
 
     def own_action(self, shared: Array) -> Array:
+        return self.in_own_units(shared).astype(self.spaces.action.dtype)
+
+    def in_own_units(self, shared: Any) -> Any:
+        """`own_action` in 32 bits, for NumPy's arrays and JAX's."""
         action = self._shared_map.from_env(shared)[..., : self.spaces.action.size]
-        return self._own_map.to_env(action).astype(self.spaces.action.dtype)
+        return self._own_map.to_env(action)
 
     def shared_action(self, own: Array) -> Array:
         action = self._own_map.from_env(own)
@@ -151,21 +155,29 @@ class TaskSet:
                 f"{self.names[0]}: {reason}. Include a task like it in training."
             )
         # Values are in the units of the nearest task's rewards.
-        known_descriptors = np.array([each.descriptor for each in self.members])
-        gaps = (known_descriptors - member.descriptor) / (known_descriptors.std(0) + 1e-12)
-        return Body(member, self.spaces, int((gaps**2).sum(1).argmin()))
+        return Body(member, self.spaces, int(self.nearest(member.descriptor)))
+
+    def nearest(self, descriptor: Any) -> Any:
+        """The position of the task whose descriptor is most like this one, which may be traced."""
+        known = np.array([each.descriptor for each in self.members])
+        return (((known - descriptor) / (known.std(0) + 1e-12)) ** 2).sum(1).argmin()
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether all have the same spaces, so that a descriptor says all about a task."""
+        first = self.members[0].spaces
+        return not any(first.difference(member.spaces) for member in self.members)
 
     def _described(self, descriptor: Descriptor) -> Body:
         for member, body in zip(self.members, self.bodies, strict=True):
             if member.descriptor == descriptor:
                 return body
-        first = self.members[0].spaces
-        if any(first.difference(member.spaces) for member in self.members):
+        if not self.are_alike:
             raise CanterError(
                 "The agent's tasks differ in their spaces, so a new descriptor does not tell it "
                 "the shapes. Give task=canter.Task(env, descriptor)."
             )
-        return self.fit(Member("the described task", first, descriptor), None)
+        return self.fit(Member("the described task", self.members[0].spaces, descriptor), None)
 
 
 def read_descriptor(values: Any) -> Descriptor:
