@@ -63,7 +63,6 @@ class Agent:
         self._draws = 0
         self._bodies = Bodies(snapshot.tasks, snapshot.origins)
         self._recall: Recall | None = None  # of the open episodes, with a memory or frames
-        self._recalled_body: Body | None = None
         self._predictor: Agent | None = None  # so that `predict` leaves open episodes alone
 
     @property
@@ -113,7 +112,7 @@ class Agent:
         call.read(self._weights)
         if recall is not None:
             recall.keep(call.inputs.sight, call.outputs)
-            self._recall, self._recalled_body = recall, body
+            self._recall = recall
         if call.outputs.noise is not None:
             call.inputs.noise[...] = call.outputs.noise
         action = call.outputs.action
@@ -132,12 +131,7 @@ class Agent:
         else:
             which = chosen_lanes(which)
         if self._recall is not None:
-            if ((which < 0) | (which >= self._recall.lanes)).any():
-                raise CanterError(
-                    f"The agent acts in {self._recall.lanes} episodes, numbered from 0, so it "
-                    f"cannot reset {which.tolist()}. Give their indices, or a mask."
-                )
-            self._recall.is_first[which] = True
+            self._recall.restart(which)
         for call in self._calls.values():
             rows = np.arange(len(call.inputs.noise))
             call.inputs.noise[which if isinstance(which, slice) else np.isin(rows, which)] = 0
@@ -160,7 +154,7 @@ class Agent:
         body = self._bodies.of(task)
         spaces = body.spaces if body else self._spaces
         columns, lead = read_columns(spaces, with_own_channels(spaces, observation), action_masks)
-        count, twin._recall, twin._recalled_body = lead[0] if lead else 1, None, None
+        count, twin._recall = lead[0] if lead else 1, None
         if state is not None and self.snapshot.policy.perception.history:
             twin._recall = Recall(self.snapshot.policy, count)
             twin._recall.restore(state)
@@ -210,7 +204,6 @@ class Agent:
     def __copy__(self) -> "Agent":
         twin = Agent(self.snapshot)  # nothing in a snapshot ever changes
         twin._recall = copy.deepcopy(self._recall)
-        twin._recalled_body = self._recalled_body
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Agent":
@@ -242,24 +235,10 @@ class Agent:
             for column, leaf in zip(call.inputs.sight.columns, columns, strict=True):
                 column[:count] = leaf
             return call, None
-        recall = self._open_episodes(count, body)
+        recall = self._recall or Recall(self.snapshot.policy, count, body)
+        recall.refuse_others(count, body)
         recall.show(columns, call.inputs.sight)
         return call, recall
-
-    def _open_episodes(self, count: int, body: Body | None) -> Recall:
-        if self._recall is None:
-            return Recall(self.snapshot.policy, count)
-        if self._recall.lanes != count:
-            raise CanterError(
-                f"The agent remembers {self._recall.lanes} open episodes, but got {count} "
-                "observations. Give one for each episode, or call reset() to start new ones."
-            )
-        if body and (other := self._recalled_body) and body.identity != other.identity:
-            raise CanterError(
-                f"The agent remembers an open episode of {other.name}, not of {body.name}. Call "
-                "reset() between tasks, or give each its own copy.copy(agent)."
-            )
-        return self._recall
 
     def _ask(self, function: str, observation: Any, action: Any, task: Any, mask: Any) -> Any:
         body = self._bodies.of(task)

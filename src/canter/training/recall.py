@@ -9,6 +9,7 @@ from canter.errors import CanterError
 from canter.leaf import Array
 from canter.perception import Past
 from canter.replay.reader import Sight
+from canter.tasks import Body
 from canter.training.compiled import fill
 from canter.training.policy import Decision, Policy
 
@@ -18,14 +19,36 @@ class Recall:
 
     kept = "is_first", "latest", "_action", "_carry"
 
-    def __init__(self, policy: Policy, lanes: int) -> None:
+    def __init__(self, policy: Policy, lanes: int, body: Body | None = None) -> None:
         self.lanes = lanes
+        self._task = (body.name, body.identity) if body else None
         self.is_first = np.ones(lanes, bool)
         self.latest = policy.sight(lanes)  # what the last action was chosen on
         self._is_stacked = policy.perception.is_stacked
         self._leaves = len(policy.spaces.leaves)
         self._action = policy.moment(lanes).action
         self._carry = np.zeros((lanes, policy.carries), np.float32)
+
+    def refuse_others(self, count: int, body: Body | None) -> None:
+        """Unless `count` observations of that task can be these episodes' next."""
+        if self.lanes != count:
+            raise CanterError(
+                f"The agent remembers {self.lanes} open episodes, but got {count} "
+                "observations. Give one for each episode, or call reset() to start new ones."
+            )
+        if body and self._task and body.identity != self._task[1]:
+            raise CanterError(
+                f"The agent remembers an open episode of {self._task[0]}, not of {body.name}. Call "
+                "reset() between tasks, or give each its own copy.copy(agent)."
+            )
+
+    def restart(self, which: Array) -> None:
+        if ((which < 0) | (which >= self.lanes)).any():
+            raise CanterError(
+                f"The agent acts in {self.lanes} episodes, numbered from 0, so it "
+                f"cannot reset {which.tolist()}. Give their indices, or a mask."
+            )
+        self.is_first[which] = True
 
     def show(self, observation: list[Array], sight: Sight) -> None:
         """Write the lanes' next observation, with its past, into the first rows of `sight`."""
