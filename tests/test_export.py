@@ -1,6 +1,7 @@
 """ONNX files act as their agents do, driven as a user would drive them."""
 
 import copy
+import dataclasses
 import json
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from canter.algorithms.base import Job
 from canter.cli.main import main
 from canter.spaces import Spaces
 from canter.tasks import Member, TaskSet
-from canter.tools.exporting import translation
+from canter.tools.exporting import check, translation
 from canter.tools.exporting.graph import Graph
 from canter.training.agent import Snapshot
 from canter.training.config import Origin
@@ -231,9 +232,15 @@ class Sorting(eqx.Module):
         return jnp.sort(x * self.weight)
 
 
+class Halving(Sorting):
+    def __call__(self, x):
+        return self.weight * jnp.tanh(x.astype(jnp.bfloat16))
+
+
 def test_a_refusal_keeps_the_old_file(monkeypatch):
-    agent = untrained(tiny(canter.SAC), (VECTOR, TORQUES))
-    sorting = untrained(tiny(canter.SAC, encoder=Sorting(jnp.ones(3))), (VECTOR, TORQUES))
+    task = VECTOR, TORQUES
+    agent = untrained(tiny(canter.SAC), task)
+    sorting = untrained(tiny(canter.SAC, encoder=Sorting(jnp.ones(3))), task)
     Path("old.onnx").write_text("old")
     Path("folder.onnx").mkdir()
 
@@ -244,6 +251,7 @@ def test_a_refusal_keeps_the_old_file(monkeypatch):
         assert sorted(x.name for x in Path().iterdir()) == ["folder.onnx", "old.onnx"]
 
     refused("operation 'sort'", sorting)
+    refused("cannot run the file", untrained(tiny(canter.SAC, encoder=Halving(jnp.ones(3))), task))
     refused("is a folder", path="folder.onnx")
     refused(r"ends in \.onnx", path="agent.safetensors")
     refused("no agent at", "absent")
@@ -271,6 +279,21 @@ def test_a_wrong_choice_is_not_excused_as_a_tie(monkeypatch):
     monkeypatch.setitem(translation._RULES, "argmax", rarely_wrong)
     with pytest.raises(canter.CanterError, match="differ from the agent's by up to 1 "):
         canter.export(untrained(tiny(canter.DQN), (VECTOR, spaces.Discrete(3))), "policy.onnx")
+
+
+def test_ties_are_counted_and_too_many_are_refused(monkeypatch):
+    def last_of_equals(graph, equation, x):
+        place = graph.node("ArgMax", [x], (1,), "i8", axis=2, keepdims=0, select_last_index=1)
+        return graph.cast(place, np.int32)
+
+    snapshot = untrained(tiny(canter.DQN), (VECTOR, spaces.Discrete(2))).snapshot
+    alike = [np.full_like(x, 0.5) for x in snapshot.weights]
+    agent = canter.Agent(dataclasses.replace(snapshot, weights=alike))
+    monkeypatch.setitem(translation._RULES, "argmax", last_of_equals)
+    with pytest.raises(canter.CanterError, match="512 of 512 probes, where rounding decides"):
+        canter.export(agent, "policy.onnx")
+    monkeypatch.setattr(check, "_MOST_TIES", 1)
+    assert "on 0 of 512 probes" in str(canter.export(agent, "policy.onnx"))
 
 
 def test_the_commands_help_does_not_import_jax():

@@ -40,10 +40,8 @@ class Export:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        match = (
-            f"It matches the agent on {self.probes - self.ties} of {self.probes} probes, within "
-            f"{self.error:.1g} of the action's range."
-        )
+        how = f"within {self.error:.1g} of the action's range" if self.error else "exactly"
+        match = f"It matches the agent on {self.probes - self.ties} of {self.probes} probes, {how}."
         if self.ties:
             match += " On the others, rounding decides between nearly equal actions."
         hint = "It may choose any action. If the env masks some, export with --action-mask."

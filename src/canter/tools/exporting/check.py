@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 from canter.errors import CanterError
 from canter.leaf import Array, Leaf
@@ -17,7 +18,8 @@ _BATCH_EDGES = [1, 4]  # each step's probes go in batches of 1, of 3, and of the
 # A choice between near equals falls either way with rounding. Such a tie is recognised by the
 # agent's own action changing when its weights are moved by a few units of their last digit.
 _NUDGE, _NUDGES = 3e-7, 32
-_MOST_TIES = 0.25
+_MOST_TIES = 0.05  # QT-Opt's search has up to a tenth of this
+_DIFFER = "The ONNX file's actions differ from the agent's"
 
 
 class Match(NamedTuple):
@@ -45,17 +47,17 @@ def compare(model: bytes, snapshot: Snapshot, ports: Ports) -> Match:
                 nudged = _agents_actions(_nudged(snapshot, seed), case)
                 differs &= _errors(case.spaces.action, nudged, expected) <= TOLERANCE
         if differs.any():
-            raise _refusal(f"by up to {errors[differs].max():.2g} of the action's range")
+            raise _refusal(f"{_DIFFER} by up to {errors[differs].max():.2g} of their range")
     if ties > _MOST_TIES * count:
-        raise _refusal(f"on {ties} of {count} probes, where rounding decides the action")
+        raise _refusal(f"{_DIFFER} on {ties} of {count} probes, where rounding decides the action")
     return Match(count, ties, float(largest))
 
 
-def _refusal(how: str) -> CanterError:
+def _refusal(cause: str) -> CanterError:
     return CanterError(
-        f"The ONNX file's actions differ from the agent's {how}, so it was not kept. If the agent "
-        "has your own encoder or algorithm, keep that to plain float32 operations. Otherwise, "
-        "export another agent of the run, or deploy this one with canter.load."
+        f"{cause}, so it was not kept. If the agent has your own encoder or algorithm, keep that "
+        "to plain float32 operations. Otherwise, export another agent of the run, or deploy this "
+        "one with canter.load."
     )
 
 
@@ -63,7 +65,10 @@ def _files_actions(model: bytes, ports: Ports, cases: list[Probes]) -> list[Arra
     """All tasks share each step's batch, and the file's memory is fed back to it."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except (failures.NotImplemented, failures.InvalidGraph) as error:
+        raise _refusal(f"ONNX Runtime cannot run the file ({error})") from None
     feed = {name: np.concatenate([x.feed[name] for x in cases], 1) for name in cases[0].feed}
     starts = np.concatenate([x.starts for x in cases], 1)
     memory = [np.zeros((starts.shape[1], *x.shape), x.dtype) for x in ports.outputs[1:]]

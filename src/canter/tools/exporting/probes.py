@@ -44,7 +44,10 @@ def make_probes(snapshot: Snapshot, ports: Ports) -> list[Probes]:
     probes = []
     for body, told in cases:
         spaces = body.spaces if body else ports.spaces
-        columns = [_values(snapshot, body, leaf, lead, rng) for leaf in spaces.leaves]
+        columns = [  # a step at a time, since pictures are drawn in float64
+            np.stack([_values(snapshot, body, leaf, rng) for _ in range(lead[0])])
+            for leaf in spaces.leaves
+        ]
         by_path = {leaf.path: x for leaf, x in zip(spaces.leaves, columns, strict=True)}
         feed = {
             port.name: by_path[leaf.path]
@@ -73,11 +76,9 @@ def _widened(values: Array, shape: tuple[int, ...]) -> Array:
     return flat.reshape(values.shape[:2] + shape)
 
 
-def _values(
-    snapshot: Snapshot, body: Body | None, leaf: Leaf, lead: tuple[int, int], rng: Any
-) -> Array:
+def _values(snapshot: Snapshot, body: Body | None, leaf: Leaf, rng: Any) -> Array:
     """Spread as in training, where that is known: others would only saturate the networks."""
-    policy, scales, shape = snapshot.policy, snapshot.scales, (*lead, leaf.size)
+    policy, scales, shape = snapshot.policy, snapshot.scales, (LANES, leaf.size)
     index = [each.path for each in policy.spaces.leaves].index(leaf.path)
     moments = zip(scales.mean, scales.gain, strict=True)
     learned = dict(zip(policy.perception.normalised, moments, strict=False)).get(index)
@@ -91,7 +92,7 @@ def _values(
         values = (mean + noise / gain).clip(leaf.low, leaf.high)
     else:
         values = rng.integers(leaf.low.astype(int), leaf.high.astype(int), shape, endpoint=True)
-    return values.astype(leaf.dtype).reshape(*lead, *leaf.shape)
+    return values.astype(leaf.dtype).reshape(LANES, *leaf.shape)
 
 
 def _blocked(action: Leaf, lead: tuple[int, int], rng: Any) -> Array:

@@ -73,7 +73,14 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
 def _scan(graph: Graph, equation: Any, *inputs: Value) -> list[Value]:
     """Unrolled, since many runtimes have no loops."""
     options = equation.params
-    fixed, carried = options["num_consts"], options["num_carry"]
+    body = getattr(options["jaxpr"], "jaxpr", options["jaxpr"])
+
+    def count_whole(outside: list[Any], inside: list[Any]) -> int:
+        """Those that are no sequences. Versions of JAX record this in different ways."""
+        return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outside, inside, strict=True))
+
+    carried = count_whole(equation.outvars, body.outvars)
+    fixed = count_whole(equation.invars, body.invars) - carried
     carry = list(inputs[fixed : fixed + carried])
     sequences = [movement.unstack(graph, x, 0) for x in inputs[fixed + carried :]]
     order, outputs = -1 if options["reverse"] else 1, []
