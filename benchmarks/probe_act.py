@@ -26,7 +26,7 @@ def peer_act(job: dict[str, Any]) -> Act:
     import stable_baselines3
     import torch
 
-    torch.set_num_threads(1)  # its fastest for one observation
+    torch.set_num_threads(1)  # one observation has no work to share
     cls, policy = getattr(stable_baselines3, job["algorithm"]), "MlpPolicy"
     if job["memory"]:
         cls, policy = sb3_contrib.RecurrentPPO, "MlpLstmPolicy"
