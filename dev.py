@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 PINS = "constraints.txt"
-TESTED = "[atari,ray,plot,video,tune,minari]"  # the extras that the tests need
+TESTED = "[atari,ray,plot,video,onnx,tune,minari]"  # the extras that the tests need
 
 
 def install(purpose: str, extras: str = "", group: str = "") -> None:

@@ -47,7 +47,16 @@ def bandit():
 
 
 def tuned(**keywords):
-    algorithm = tiny(canter.DQN, hidden=(), gamma=0, layer_norm=False, epsilon_end=1, train_every=1, batch_size=16, n_step=1)
+    algorithm = tiny(
+        canter.DQN,
+        hidden=(),
+        gamma=0,
+        layer_norm=False,
+        epsilon_end=1,
+        train_every=1,
+        batch_size=16,
+        n_step=1,
+    )
     search = dict.fromkeys(["target_every", "epsilon_fraction", "train_every", "hidden", "n_step"])
     usual = {"steps": 600, "out": "tuning", "seeds": 1, "finalists": 1, "eval_episodes": 1}
     search |= {"lr": [1e-9, 0.1]}

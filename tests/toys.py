@@ -150,7 +150,7 @@ def assert_trains_and_is_saved(algorithm, env, steps):
         is_search_noise = type(algorithm) is canter.QTOpt and old.ndim == 3
         assert not np.array_equal(old, new) or is_search_noise
     run.agent.save("agent.safetensors")
-    loaded = canter.load("agent.safetensors")
+    loaded = canter.load("agent.safetensors", warm=False)
     assert loaded.algorithm == run.algorithm
     assert np.array_equal(weights(loaded), weights(run.agent))
     return loaded

@@ -52,6 +52,7 @@ __all__ = [
     "WorkerError",
     "check",
     "evaluate",
+    "export",
     "interrupted_agent",
     "load",
     "nn",
@@ -65,6 +66,7 @@ __all__ = [
 if TYPE_CHECKING:
     from canter.replay.replay import Replay
     from canter.tools.checking import check
+    from canter.tools.export import export
     from canter.tools.plotting import plot
     from canter.tools.tuning import tune
     from canter.tools.watching import watch
@@ -80,6 +82,7 @@ else:
         {
             "replay.replay": ["Replay"],
             "tools.checking": ["check"],
+            "tools.export": ["export"],
             "tools.plotting": ["plot"],
             "tools.tuning": ["tune"],
             "tools.watching": ["watch"],

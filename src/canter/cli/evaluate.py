@@ -42,7 +42,7 @@ class AgentFlags(Settings):
     def load(self) -> tuple["canter.Agent", Envs]:
         from canter.training.evaluation import registered_envs  # it imports JAX
 
-        agent = canter.load(self.path, self.algorithm, self.encoder)
+        agent = canter.load(self.path, self.algorithm, self.encoder, warm=False)
         names = list(self.env or registered_envs(agent))
         if not self.descriptor:
             return agent, names if len(names) > 1 else names[0]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 import canter
-from canter.cli import check, evaluate, plot, resume, train, tune, watch
+from canter.cli import check, evaluate, export, plot, resume, train, tune, watch
 from canter.errors import CanterError, DivergedError, StorageError, WorkerError, refuse_unknown
 
 _COMMANDS = {
@@ -16,6 +16,7 @@ _COMMANDS = {
     "check": check.main,
     "plot": plot.main,
     "watch": watch.main,
+    "export": export.main,
     "tune": tune.main,
 }
 _HELP = """usage: canter COMMAND ...
@@ -29,6 +30,7 @@ commands:
   check ENV             find an env's faults:     canter check tank.py:Tank
   plot DIR...           draw learning curves:     canter plot runs --out curves.png
   watch DIR_OR_FILE     see an agent act:         canter watch runs/Pendulum-v1-sac-1
+  export DIR_OR_FILE    write an ONNX file:       canter export runs/Pendulum-v1-sac-1 policy.onnx
   tune ALGORITHM ENV    search for settings:      canter tune sac Pendulum-v1 --steps 10000
 
 `canter COMMAND --help` lists a command's flags, and `canter --version` prints the version."""

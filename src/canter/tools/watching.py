@@ -61,7 +61,7 @@ def watch(
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Seed)
     fps = checked("fps", fps, Annotated[float, Range(0.1, 100_000)] | None)
     out = checked("out", out, str | os.PathLike[str] | None)
-    agent = load(agent) if isinstance(agent, str | os.PathLike) else agent
+    agent = load(agent, warm=False) if isinstance(agent, str | os.PathLike) else agent
     env = registered_envs(agent) if env is None else env
     listed, recipes = inherited_envs(agent, env, env_args, max_episode_steps)
 
