@@ -1,8 +1,17 @@
+import atexit
+import os
+import shutil
+import tempfile
+
 import hypothesis
 import jax
 import pytest
 
 from canter.training import compiled
+
+if "PYTEST_XDIST_WORKER" not in os.environ:  # the other processes share this cache
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None

@@ -10,6 +10,7 @@ from faulty import Numbered, audit, family
 import canter
 from canter.algorithms import OffPolicy
 from canter.training.learners import actor, shared_replay
+from canter.training.statistics import Moments
 from toys import ALGORITHMS, Sampled, env_for, quiet_run, table, tiny, weights
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -81,6 +82,16 @@ def test_the_limiter_holds_the_ratio_from_both_sides(delay, train_every, updates
         audit(run)
     assert run.updates == 600 * updates // train_every
     assert 0 <= min(leads) <= max(leads) <= 2 * 2 * 16
+
+
+def test_tasks_that_step_unequally_keep_their_own_statistics():
+    moments = Moments(2)
+    values = np.array([[1.0, 10], [3, 99], [5, 30]])
+    moments.add_live(values, np.array([[1, 1], [1, 0], [1, 1]], bool), tasks=2)
+    moments.add_live(np.array([[7.0, 50]]), np.ones((1, 2), bool), tasks=2)
+    assert moments.mean == pytest.approx([4, 30]) and moments.variance == pytest.approx(
+        [5, 800 / 3]
+    )
 
 
 def test_a_block_that_is_delivered_twice_is_stored_once(monkeypatch):

@@ -25,13 +25,16 @@ class Description(NamedTuple):
 
 
 class Record:
-    """One step of some lanes, and their next observation, in one block of memory."""
+    """One step of some lanes, and their next observation, in one block of memory.
+
+    `row.terminated` means something only for a lane that has just ended.
+    """
 
     def __init__(self, spaces: Spaces, count: int) -> None:
         self._blank = Steps.zeros(spaces, 1, count, {}).at(0)
         self._columns = len(spaces.columns)
         row = self._blank
-        arrays = [row.action, row.reward, row.terminated, row.ended, *row.next_observation * 2]
+        arrays = [row.action, row.reward, row.terminated, *row.next_observation * 2]
         self.dtype = np.dtype(
             [(str(i), x.dtype, x.shape) for i, x in enumerate(arrays)], align=True
         )
@@ -41,13 +44,12 @@ class Record:
         """In that buffer of zeros, or in memory of its own."""
         self.is_shared = buffer is not None
         self.block = np.ndarray((), self.dtype, buffer or bytearray(self.dtype.itemsize))
-        action, reward, terminated, ended, *seen = (self.block[x] for x in self.dtype.names or ())
+        action, reward, terminated, *seen = (self.block[x] for x in self.dtype.names or ())
         self.observation = seen[self._columns :]
         self.row = self._blank._replace(
             action=action,
             reward=reward,
             terminated=terminated,
-            ended=ended,
             next_observation=seen[: self._columns],
         )
 
@@ -113,8 +115,6 @@ class Worker:
             row.action[...] = action
         if keeps_info:
             row = row._replace(info=np.empty(lanes.count, object))
-        row.terminated.fill(False)
-        row.ended.fill(False)
         endings = [x._replace(info=portable(x.info)) for x in lanes.step(row, range(first, end))]
         infos = None if row.info is None else list(map(portable, row.info[first:end]))
         return (endings, infos, record.sent()) if endings or infos or action is not None else None

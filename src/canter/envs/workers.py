@@ -118,16 +118,17 @@ class Workers(Lanes):
             except LostError:
                 self._recover(share)
                 continue
-            first, result = share.lanes.start, share.record.row
-            to, part = slice(own.start, own.stop), slice(own.start - first, own.stop - first)
+            first, to = share.lanes.start, slice(own.start, own.stop)
+            part, result = slice(own.start - first, own.stop - first), share.record.row
             self._show(share, block)
             for column, values in zip(row.next_observation, result.next_observation, strict=True):
                 column[to] = values[part]
-            row.reward[to], row.terminated[to] = result.reward[part], result.terminated[part]
-            row.ended[to] = result.ended[part]
+            row.reward[to] = result.reward[part]
             if row.info is not None:
                 row.info[to] = infos
-            endings += [x._replace(lane=x.lane + first) for x in ended]
+            for ending in ended:
+                endings.append(ending._replace(lane=(lane := ending.lane + first)))
+                row.terminated[lane], row.ended[lane] = result.terminated[ending.lane], True
             self.steps += len(own)
         return endings
 

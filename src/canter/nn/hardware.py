@@ -8,6 +8,9 @@ from typing import Any
 import jax
 import numpy._core._multiarray_umath as numpy_internals  # type: ignore[import-not-found]
 
+from canter.nn.cache import keep_compiled_programs
+
+_FEATURES = getattr(numpy_internals, "__cpu_features__", {})
 # In weights times rows. Below these, waking a thread costs more than it gives.
 _WORTH_THREADS = 10_000_000
 _WORTH_SPLITTING_LOOPS = 100_000_000
@@ -22,6 +25,7 @@ def configure_jax() -> None:
     """
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+    keep_compiled_programs(" ".join(name for name, has in _FEATURES.items() if has))
 
 
 def keep_scratch_memory() -> None:
@@ -39,8 +43,7 @@ def keep_scratch_memory() -> None:
 def has_fast_bfloat16() -> bool:
     """Whether JAX runs on a CPU with instructions for bfloat16 products."""
     configure_jax()
-    features = getattr(numpy_internals, "__cpu_features__", {})
-    return jax.default_backend() == "cpu" and bool(features.get("AVX512BF16"))
+    return jax.default_backend() == "cpu" and bool(_FEATURES.get("AVX512BF16"))
 
 
 def pictures_at_once(values_of_each: int) -> int:

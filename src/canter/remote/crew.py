@@ -41,7 +41,7 @@ class Request:
     def result(self) -> Any:
         """Waits for it. Raises what the method raised, or `LostError`."""
         while not self.is_done:
-            self.post.take(bool(wait([self.post])))
+            self.post.take(self.post.host.is_ready(_left(self.post.deadline)))
         if self.is_lost:
             raise LostError
         if not isinstance(self.answer, Raised):
@@ -128,18 +128,18 @@ class Post:
         )
 
 
-def wait(posts: Sequence[Post], most: float = math.inf) -> list[Post]:
-    """Those with an answer, once any has one, is overdue, or `most` seconds have passed."""
-    seconds = min(most, min(post.deadline for post in posts) - time.monotonic(), STARTING)
-    signals = {post.host.signal: post for post in posts}
-    return [signals[each] for each in posts[0].duty.place.wait(list(signals), max(seconds, 0))]
-
-
-def settled(posts: Sequence[Post], most: float = math.inf) -> list[Request]:
+def settled(posts: Sequence[Post], most: float) -> list[Request]:
     """The requests that can be settled within `most` seconds, as soon as there is one."""
-    busy = [post for post in posts if post.pending]
-    ready = wait(busy, most) if busy else []
-    return [request for post in busy if (request := post.take(post in ready))]
+    busy = {post.host.signal: post for post in posts if post.pending}
+    if not busy:
+        return []
+    seconds = min(most, _left(min(post.deadline for post in busy.values())))
+    ready = set(posts[0].duty.place.wait(list(busy), seconds))
+    return [request for signal, post in busy.items() if (request := post.take(signal in ready))]
+
+
+def _left(deadline: float) -> float:
+    return min(max(deadline - time.monotonic(), 0), STARTING)
 
 
 def close(posts: Sequence[Post]) -> None:
@@ -152,7 +152,7 @@ def close(posts: Sequence[Post]) -> None:
             post.send("close")
         for post in living:
             with contextlib.suppress(LostError):
-                while post.pending and wait([post], until - time.monotonic()):
+                while post.pending and post.host.is_ready(_left(until)):
                     post.pending.popleft()
                     post.host.receive()
             if not post.pending:

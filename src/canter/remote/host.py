@@ -31,6 +31,10 @@ class Host(abc.ABC):
         """What its place waits on for the next answer."""
 
     @abc.abstractmethod
+    def is_ready(self, seconds: float) -> bool:
+        """Whether the next answer comes within that time."""
+
+    @abc.abstractmethod
     def receive(self) -> Any:
         """The answer that is ready. Raises `LostError`."""
 
@@ -79,6 +83,9 @@ class FutureHost(Host):
     @property
     def signal(self) -> Any:
         return self._answers[0]
+
+    def is_ready(self, seconds: float) -> bool:
+        return bool(concurrent.futures.wait([self.signal], seconds).done)
 
 
 def dumps(value: Any, is_plain: bool) -> bytes:

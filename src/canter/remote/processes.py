@@ -13,7 +13,6 @@ import os
 import pickle
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
@@ -26,9 +25,9 @@ from typing import Any, ClassVar
 import psutil
 
 from canter.remote import code
+from canter.remote.channel import Channel
 from canter.remote.host import Host, LostError, Place, pickled
 from canter.remote.servant import Servant
-from canter.remote.waiting import Waiter
 
 _CHILD = (
     "import sys; sys.path[:] = sys.argv[3:]; from canter.remote.processes import Child; Child()"
@@ -40,7 +39,7 @@ _SECONDS_TO_END = 2.0
 
 class Processes(Place):
     def __init__(self, cores: Collection[int] | None = None) -> None:
-        self._cores, self._waiter = cores, Waiter()
+        self._cores = cores
 
     def start(self, timeout: float) -> Host:
         return _Process(timeout, self._cores)
@@ -49,7 +48,9 @@ class Processes(Place):
         return code.gather(for_another_machine=False)
 
     def wait(self, signals: Sequence[Any], seconds: float | None) -> Sequence[Any]:
-        return self._waiter.wait(signals, seconds)
+        ends = {channel.end: channel for channel in signals}
+        begun = [channel for channel in signals if channel.unread]
+        return begun or list(map(ends.get, multiprocessing.connection.wait(ends, seconds)))
 
 
 class _Process(Host):
@@ -60,7 +61,10 @@ class _Process(Host):
     """
 
     def __init__(self, timeout: float, cores: Collection[int] | None) -> None:
-        self._connection, theirs = multiprocessing.Pipe()
+        ours, theirs = socket.socketpair()
+        ours.settimeout(timeout)
+        theirs.setblocking(True)
+        self._channel = Channel(ours)
         folder = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
         self._file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         self._size = _TRACEBACK_BYTES
@@ -68,13 +72,13 @@ class _Process(Host):
         arguments = map(str, [theirs.fileno(), os.getpid(), *sys.path])
         command = [sys.executable, "-c", _CHILD, *arguments]
         with theirs:
-            self._process = self._launch(command, theirs.fileno(), timeout)
+            self._process = self._launch(command, theirs.fileno())
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self._process.pid, cores)
 
     if sys.platform == "win32":
 
-        def _launch(self, command: list[str], handle: int, timeout: float) -> Any:
+        def _launch(self, command: list[str], handle: int) -> Any:
             os.set_handle_inheritable(handle, True)
             return subprocess.Popen(
                 command,
@@ -85,14 +89,9 @@ class _Process(Host):
 
     else:
 
-        def _launch(self, command: list[str], handle: int, timeout: float) -> Any:
+        def _launch(self, command: list[str], handle: int) -> Any:
             import fcntl
 
-            with socket.fromfd(
-                self._connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM
-            ) as end:
-                for option in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:
-                    end.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout), 0))
             watched, self._lifeline = multiprocessing.Pipe(duplex=False)
             with watched:
                 handles = handle, watched.fileno()
@@ -109,17 +108,20 @@ class _Process(Host):
     def send(self, method: str, args: tuple[Any, ...]) -> None:
         message = pickled(method, args)
         try:
-            self._connection.send_bytes(message)
+            self._channel.send(message)
         except OSError:
             self._process.kill()  # so that waiting for the answer finds it dead
 
     @property
     def signal(self) -> Any:
-        return self._connection
+        return self._channel
+
+    def is_ready(self, seconds: float) -> bool:
+        return self._channel.wait(seconds)
 
     def receive(self) -> Any:
         try:
-            answer = self._connection.recv_bytes()
+            answer = self._channel.receive()
         except (EOFError, OSError):
             status = self._status()
             if status is None:
@@ -144,7 +146,7 @@ class _Process(Host):
         return mmap.mmap(self._file.fileno(), size, offset=offset), offset
 
     def dismiss(self) -> None:
-        self._connection.close()
+        self._channel.end.close()
         self._is_dismissed = True
 
     def kill(self) -> None:
@@ -152,7 +154,7 @@ class _Process(Host):
             self._status()
         _kill_family(self._process.pid)
         self._process.wait()
-        self._connection.close()
+        self._channel.end.close()
         self._file.close()
 
     def _status(self) -> int | None:
@@ -179,14 +181,11 @@ class Child:
                 signal.signal(number, lambda *_: None)
             os.set_inheritable(handle, False)
         threading.Thread(target=self._follow, args=(parent,), daemon=True).start()
-        kinds: Any = multiprocessing.connection
-        connection = (kinds.PipeConnection if os.name == "nt" else kinds.Connection)(handle)
-        servant, waiter = Servant(), Waiter()
+        channel, servant = Channel(socket.socket(fileno=handle)), Servant()
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         with contextlib.suppress(EOFError, OSError):
-            while waiter.wait([connection], None):
-                answer = servant.answer(connection.recv_bytes())
-                sys.stdout.flush()
-                connection.send_bytes(answer)
+            while channel.wait(None):
+                channel.send(servant.answer(channel.receive()))
 
     @classmethod
     def memory(cls, size: int, offset: int) -> Any:

@@ -3,8 +3,11 @@
 A call into JAX costs by its number of arrays, and a small network's step is mostly that cost.
 """
 
+import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -81,25 +84,37 @@ class Program:
         lowered = jax.jit(packed, donate_argnums=0 if changes_state else ()).lower(
             shapes, *self.inputs.buffers()
         )
-        self.run = lowered.compile(compiler_options(work))
+        self._compiled = Future[Any]()
+        threading.Thread(target=self._compile, args=(lowered, compiler_options(work))).start()
+
+    @functools.cached_property
+    def run(self) -> Any:
+        """It waits for the compiler, which works in a thread while the next program is traced."""
+        return self._compiled.result()
+
+    def _compile(self, lowered: Any, options: dict[str, Any]) -> None:
+        try:
+            self._compiled.set_result(lowered.compile(options))
+        except Exception as error:
+            self._compiled.set_exception(error)
 
 
 class Call:
     """A program with buffers of its own. Fill the arrays of `inputs`, run, and read `outputs`."""
 
     def __init__(self, program: Program) -> None:
-        self._run = program.run
+        self.program = program
         self._buffers = program.inputs.buffers()
         self.inputs = program.inputs.unpack(self._buffers)
         [self._words] = program.outputs.buffers()
         self.outputs = program.outputs.unpack([self._words])
 
     def read(self, state: list[jax.Array]) -> None:
-        self._words[...] = self._run(state, *self._buffers)
+        self._words[...] = self.program.run(state, *self._buffers)
 
     def change(self, state: list[jax.Array]) -> list[jax.Array]:
         """The new state. The old one is consumed."""
-        state, self._words[...] = self._run(state, *self._buffers)
+        state, self._words[...] = self.program.run(state, *self._buffers)
         return state
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import time
 import warnings
@@ -51,6 +52,10 @@ class Run:
             requests: list[bool] = []
             if options.out is not None:
                 resources.enter_context(guarded(lambda: requests.append(True)))
+            starting = resources.enter_context(contextlib.ExitStack())
+            if gc.isenabled():  # importing and tracing make many objects, and little garbage
+                gc.disable()
+                starting.callback(gc.enable)
             with GlobalRandom(build_seed).active():
                 planned = plan(algorithm, env, options, resources, build_seed)
                 # A process's first run imports JAX here, which draws from the global generator.
@@ -65,6 +70,7 @@ class Run:
             self._scores_tasks = is_multitask(env) or is_multitask(options.eval_env)
             with self._global_random.active():
                 self._learner = start_learner(planned, seeds, self._recorder.episode)
+            starting.close()
             self._keeper = None
             if planned.folder is not None:
                 parts = self._learner, self._recorder, self._global_random

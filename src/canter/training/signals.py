@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -24,6 +25,7 @@ def guarded(ask_for_checkpoint: Callable[[], None]) -> Iterator[None]:
         elif number == signal.SIGTERM:
             raise SystemExit(128 + number)
 
+    is_exiting = sys.is_finalizing  # by then, a run that was never closed has no modules left
     if threading.current_thread() is threading.main_thread():
         for number in filter(None, [signal.SIGTERM, getattr(signal, "SIGUSR1", None)]):
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -31,7 +33,7 @@ def guarded(ask_for_checkpoint: Callable[[], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        for each, handler in previous.items():
+        for each, handler in () if is_exiting() else previous.items():
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and signal.getsignal(each) is handle:  # else a later run's calls this one
                 signal.signal(each, handler)

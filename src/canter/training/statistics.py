@@ -1,6 +1,7 @@
 """Running statistics of observations and returns, from which an agent's scales come."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,24 +21,41 @@ class Moments:
     """Mean and variance by Chan's pairwise merge, in float64."""
 
     kept = "count", "mean", "variance"
+    free = ("count",)
 
     def __init__(self, size: int) -> None:
-        self.count = 0
+        self.count: Any = 0  # [size] once its entries have been seen unequally often
         self.mean = np.zeros(size)
         self.variance = np.zeros(size)
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array, part: slice = slice(None)) -> None:
+        """`part` is the entries that the values are of."""
         if not len(values):
             return
-        values = values.reshape(-1, len(self.mean)).astype(np.float64)
-        self.count += len(values)
-        share = len(values) / self.count
+        values = values.reshape(-1, len(self.mean[part])).astype(np.float64)
+        if part == slice(None):
+            count = self.count = self.count + len(values)
+        else:
+            self.count = self.count + np.zeros(len(self.mean), np.int64)
+            self.count[part] += len(values)
+            count = self.count[part]
+        share = len(values) / count
         mean = values.sum(0) / len(values)
         values -= mean
-        shift = mean - self.mean
-        self.mean = self.mean + share * shift
-        spread = np.einsum("ij,ij->j", values, values) / self.count
-        self.variance = (1 - share) * (self.variance + share * shift**2) + spread
+        shift = mean - self.mean[part]
+        self.mean[part] += share * shift
+        spread = np.einsum("ij,ij->j", values, values) / count
+        self.variance[part] = (1 - share) * (self.variance[part] + share * shift**2) + spread
+
+    def add_live(self, values: Array, live: Array, tasks: int) -> None:
+        """Steps [time, lane]. Each task has a part of the entries, and every `tasks`th lane."""
+        if tasks == 1 or live.all():
+            self.add(values[live])
+            return
+        size = len(self.mean) // tasks
+        for task in range(tasks):
+            own = values[:, task::tasks][live[:, task::tasks]]
+            self.add(own, slice(task * size, (task + 1) * size))
 
 
 class Statistics:
@@ -71,7 +89,8 @@ class Statistics:
             few = live & (live.cumsum().reshape(live.shape) % _STEPS_FOR_EACH_PICTURE == 1)
         for index, moments in self.observations.items():
             for source in self._sources[index]:
-                moments.add(steps.observation[source][few if index in self._brightest else live])
+                used, tasks = few if index in self._brightest else live, self._axis_of(index)
+                moments.add_live(steps.observation[source], used, math.prod(tasks))
         if self._algorithm.reward_scale != "auto":
             return
         decay = np.where(live, self._algorithm.gamma, 1.0)  # a lane may sit out, and then go on
@@ -81,7 +100,7 @@ class Statistics:
         decay[1:] *= ~steps.ended[:-1]
         returns = running_sums(rewards, decay)
         self._open_returns = returns[-1] * ~steps.ended[-1]
-        self.returns.add(returns[steps.live])
+        self.returns.add_live(returns, live, self._tasks)
         sizes = np.maximum(abs(returns), abs(steps.reward)).reshape(-1, self._tasks)
         self._peak = np.maximum(self._peak, sizes.max(0))
 

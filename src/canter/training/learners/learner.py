@@ -71,6 +71,7 @@ class Learner(abc.ABC):
         self._updates_reported = 0
 
         self.store, self._learning = self._prepare()
+        _ = self._learning.program.run  # so that no step's time includes compiling
 
     @abc.abstractmethod
     def _hire(self, seeds: tuple[int, int], keeps_journal: bool) -> dict[str, Array]:
