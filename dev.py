@@ -3,6 +3,7 @@
 python dev.py canter ...        the command line
 python dev.py test ...          the tests; further words go to pytest
 python dev.py check             ruff and mypy
+python dev.py docs              the manual, as a site in site/
 python dev.py benchmark NAME    benchmarks/NAME.py, with every extra installed
 """
 
@@ -62,6 +63,9 @@ def main() -> int:
         install("tools", TESTED, group="dev")
         checks = ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]
         return max(run("-m", *check, cwd=ROOT) for check in checks)
+    if command == "docs":
+        install("tools", TESTED, group="dev")
+        return run("-m", "mkdocs", "build", "--strict", cwd=ROOT)
     if command == "benchmark" and rest:
         install("all", "[all]", group="benchmarks")
         return run(str(ROOT / "benchmarks" / f"{rest[0]}.py"), *rest[1:])

@@ -15,8 +15,9 @@ from canter.cli import flags
 from canter.cli.main import main
 from canter.envs.arm import Arm
 from canter.spaces import Spaces
-from canter.tools import checking, probe
-from canter.tools.suggestion import train_command
+from canter.tools import check as checking
+from canter.tools.checking import probe
+from canter.tools.checking.suggestion import train_command
 from toys import UNIT, Sampled
 
 

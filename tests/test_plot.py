@@ -13,7 +13,7 @@ import tomli_w
 
 import canter
 from canter.cli.main import main
-from canter.tools.curves import interquartile_mean, interval, moving_mean
+from canter.tools.plotting.curves import interquartile_mean, interval, moving_mean
 from toys import ROOT
 
 HEAD = '#{"t_start": 100.0, "env_id": "Toy-v0"}\nr,l,t\n'

@@ -241,6 +241,30 @@ def checkpoint_contents():
     return {name: array.tobytes() for name, array in kept.items()}
 
 
+def test_a_stored_checkpoint_of_format_2_opens_whole():
+    """It has actors, two tasks, priorities and a call."""
+    shutil.copytree(ROOT / "tests/stored/checkpoint-2-actors", "run")
+    before = checkpoint.Checkpoint(Path("run/checkpoint")).read()
+    assert main(["resume", "run", "--steps", "44"]) == 0  # it writes what it has read
+    after = checkpoint.Checkpoint(Path("run/checkpoint")).read()
+    for state in before, after:
+        names = "arrays", "statistics", "scales", "updates", "episodes", "rng"
+        state["kept"] = trees.to_arrays([[state["learner"][x] for x in names], state["env"]])
+    assert all(np.array_equal(x, after["kept"][name]) for name, x in before["kept"].items())
+    with canter.Run(
+        stored := canter.load("run", warm=False).algorithm,
+        ["CartPole-v1"] * 2,
+        steps=80,
+        out="run",
+        actors=2,
+        threads=True,
+        max_episode_steps=7,
+        eval_every=0,
+    ) as run:
+        assert (len(run._learner.store), run.algorithm) == (44, stored)
+        run.advance(80)
+
+
 @pytest.mark.parametrize("name", ["dqn", "ppo", "reinforce", "sac"])
 def test_stored_checkpoints_of_format_1_open_whole(name):
     """Between them they have priorities, memory, frames, hindsight, tasks and a call."""

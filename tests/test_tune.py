@@ -10,8 +10,8 @@ import pytest
 import canter
 from canter.cli.main import main
 from canter.remote.threads import Threads
-from canter.tools import study
-from canter.tools.search_space import SearchSpace
+from canter.tools.tuning import study
+from canter.tools.tuning.search_space import SearchSpace
 from canter.training.seeds import benches, pool
 from toys import ALGORITHMS, Sampled, table, tiny
 

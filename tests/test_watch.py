@@ -16,7 +16,7 @@ import canter
 from canter.cli.main import main
 from canter.envs.making import EnvRecipe
 from canter.envs.task import as_tasks
-from canter.tools import watching
+from canter.tools import watch as watching
 from canter.training import video, video_file
 from canter.training.evaluation import inherited_envs
 from toys import ROOT, Counting, tiny, trained
@@ -47,7 +47,7 @@ class Fading(Counting):
 
 @pytest.fixture(autouse=True)
 def no_display(monkeypatch):
-    for module in "canter.cli.watch", "canter.tools.watching", "canter.training.camera":
+    for module in "canter.cli.watch", "canter.tools.watch", "canter.training.camera":
         monkeypatch.setattr(f"{module}.has_display", lambda: False)
 
 

@@ -22,7 +22,7 @@ from canter.envs.task import Task
 from canter.errors import CanterError, DivergedError, StorageError, WorkerError
 from canter.lazy import lazy_names
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 gymnasium.register("canter/Arm-v0", "canter.envs.arm:Arm", max_episode_steps=50)
 
@@ -65,11 +65,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from canter.replay.replay import Replay
-    from canter.tools.checking import check
+    from canter.tools.check import check
     from canter.tools.export import export
-    from canter.tools.plotting import plot
-    from canter.tools.tuning import tune
-    from canter.tools.watching import watch
+    from canter.tools.plot import plot
+    from canter.tools.tune import tune
+    from canter.tools.watch import watch
     from canter.training.agent import Agent
     from canter.training.agent_file import load
     from canter.training.evaluation import evaluate
@@ -81,11 +81,11 @@ else:
         __name__,
         {
             "replay.replay": ["Replay"],
-            "tools.checking": ["check"],
+            "tools.check": ["check"],
             "tools.export": ["export"],
-            "tools.plotting": ["plot"],
-            "tools.tuning": ["tune"],
-            "tools.watching": ["watch"],
+            "tools.plot": ["plot"],
+            "tools.tune": ["tune"],
+            "tools.watch": ["watch"],
             "training.agent": ["Agent"],
             "training.agent_file": ["load"],
             "training.evaluation": ["evaluate"],

@@ -12,7 +12,7 @@ from canter.training.config import is_unsaved
 
 # Where a run ran and what it reported do not make it another experiment.
 _IGNORED = {
-    *("seed", "workers", "cluster", "threads", "worker_timeout", "restarts"),
+    *("seed", "workers", "threads", "worker_timeout", "max_restarts"),
     *("log_every", "eval_every", "eval_episodes", "info_keys", "video"),
     *("checkpoint_every", "checkpoint_replay", "algorithm", "env", "origin", "versions"),
 }

@@ -10,12 +10,12 @@ from canter.envs.seeding import GlobalRandom
 from canter.envs.task import is_multitask
 from canter.errors import CanterError
 from canter.settings import Count, Positive, checked
-from canter.tools import conformance
-from canter.tools.audit import Audit
-from canter.tools.findings import Finding, Report
-from canter.tools.probe import Choose, Play, Subject, at_random, held_at
-from canter.tools.repeating import Repeating
-from canter.tools.suggestion import train_command
+from canter.tools.checking import conformance
+from canter.tools.checking.audit import Audit
+from canter.tools.checking.findings import Finding, Report
+from canter.tools.checking.probe import Choose, Play, Subject, at_random, held_at
+from canter.tools.checking.repeating import Repeating
+from canter.tools.checking.suggestion import train_command
 from canter.training.options import Seed
 
 _RANDOM_STEPS = 5_000

@@ -17,8 +17,8 @@ from canter.errors import CanterError, DivergedError
 from canter.files import atomic
 from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Count, checked
-from canter.tools import study as studies
-from canter.tools.search_space import SearchSpace
+from canter.tools.tuning import study as studies
+from canter.tools.tuning.search_space import SearchSpace
 from canter.training import config, identity
 from canter.training.options import RunOptions
 from canter.training.seeds.board import Board

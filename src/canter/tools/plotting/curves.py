@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.leaf import Array
-from canter.tools.logged_runs import Series
+from canter.tools.plotting.logged_runs import Series
 
 _POINTS = 400
 _RESAMPLES = 4_000

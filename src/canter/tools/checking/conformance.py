@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from canter.envs.lanes import method_of
 from canter.masks import blocked_choices, random_allowed
 from canter.spaces import Spaces
-from canter.tools.findings import Finding
+from canter.tools.checking.findings import Finding
 
 CALLS = 20  # about how many times the checker calls reset or step
 

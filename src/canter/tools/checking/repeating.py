@@ -4,8 +4,8 @@ import zlib
 
 from canter.envs.seeding import GlobalRandom
 from canter.steps import Steps
-from canter.tools.findings import Finding
-from canter.tools.probe import Play, Subject, at_random
+from canter.tools.checking.findings import Finding
+from canter.tools.checking.probe import Play, Subject, at_random
 
 _STEPS = 500
 _REPAIR = (

@@ -8,7 +8,7 @@ from canter.envs.lanes import Lanes
 from canter.goals import GoalFunction
 from canter.leaf import Array
 from canter.steps import Steps
-from canter.tools.findings import Finding
+from canter.tools.checking.findings import Finding
 
 _ROUNDING = 1e-5
 _GOAL_STEPS = 1_000  # on which compute_reward is tried

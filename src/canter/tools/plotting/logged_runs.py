@@ -10,7 +10,7 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.leaf import Array
-from canter.tools.log_tables import Table, as_written
+from canter.tools.plotting.log_tables import Table, as_written
 from canter.training import config
 from canter.training.logs import MONITOR, PROGRESS
 

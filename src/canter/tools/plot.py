@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from canter.errors import CanterError, needs_extra, refuse_unknown
 from canter.files import atomic
 from canter.settings import Count, checked
-from canter.tools import grouping
-from canter.tools.curves import curve
-from canter.tools.grouping import Experiment
-from canter.tools.logged_runs import RETURN, LoggedRun, RunFiles, Series, find_runs
+from canter.tools.plotting import grouping
+from canter.tools.plotting.curves import curve
+from canter.tools.plotting.grouping import Experiment
+from canter.tools.plotting.logged_runs import RETURN, LoggedRun, RunFiles, Series, find_runs
 from canter.training.scores import printable
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def plot(
     if file and file.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise CanterError(f"Cannot draw to {file}. Name a file that ends in .png, .pdf or .svg.")
     with needs_extra("canter plot", "plot"):
-        from canter.tools.figure import Panel, draw
+        from canter.tools.plotting.figure import Panel, draw
 
     panels = _by_panel(_read(paths, labels, columns, x), columns)
     names = grouping.labels([[group[0].experiment for group in x] for x in panels.values()])

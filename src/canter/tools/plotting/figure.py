@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from canter.tools.curves import Curve
+from canter.tools.plotting.curves import Curve
 from canter.training.scores import printable
 
 # Okabe and Ito's, which readers with any colour blindness can tell apart.
