@@ -81,10 +81,10 @@ class Delivery(gymnasium.Wrapper):
 
 
 class Waiting(gymnasium.Wrapper):
-    """Pendulum as a simulator that waits 5 ms for each step."""
+    """Pendulum, or an env that computes nothing, as a simulator that waits 5 ms for each step."""
 
-    def __init__(self) -> None:
-        super().__init__(gymnasium.make("Pendulum-v1"))
+    def __init__(self, computes: bool = True) -> None:
+        super().__init__(gymnasium.make("Pendulum-v1") if computes else Cheap())
 
     def step(self, action: Any) -> Any:
         time.sleep(0.005)
@@ -104,6 +104,29 @@ class Camera(gymnasium.Env):
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
         self.time += 1
         return np.full((84, 84, 3), self.time, np.uint8), 0.0, False, self.time == 250, {}
+
+
+class Cheap(gymnasium.Env):
+    """A goal env of any size that costs almost nothing, so that only Canter is timed."""
+
+    def __init__(self, size: int = 4, discrete: bool = False, goals: bool = False) -> None:
+        box = spaces.Box(-9, 9, (size,))
+        keys = "observation", "achieved_goal", "desired_goal"
+        self.observation_space = spaces.Dict(dict.fromkeys(keys, box)) if goals else box
+        self.action_space = spaces.Discrete(4) if discrete else spaces.Box(-1, 1, (2,))
+        values = np.random.default_rng(0).random((101, size), np.float32)
+        self.seen = [dict.fromkeys(keys, row) for row in values] if goals else list(values)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        self.time = 0
+        return self.seen[0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        self.time += 1
+        return self.seen[self.time], 1.0, False, self.time == 100, {}
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return 1.0 + 0 * achieved_goal[..., 0]
 
 
 gymnasium.register("Camera", Camera)

@@ -1,6 +1,7 @@
 """Canter's costs other than its rate, for speed.py: start-up, memory and recompilation."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -24,7 +25,8 @@ def start() -> dict[str, str]:
             with tempfile.TemporaryDirectory() as folder:
                 started = time.perf_counter()
                 arguments = [sys.executable, "-m", "canter", *command.split()]
-                subprocess.run(arguments, cwd=folder, capture_output=True)
+                cold = os.environ | {"XDG_CACHE_HOME": folder}
+                subprocess.run(arguments, cwd=folder, env=cold, capture_output=True)
                 times.append(time.perf_counter() - started)
         return f"{statistics.median(times):.2f} s"
 
@@ -38,6 +40,29 @@ def start() -> dict[str, str]:
         "train ppo CartPole-v1 --steps 100000",
     ]
     return {f"`canter {command}`": seconds(command) for command in commands}
+
+
+def first_update() -> dict[str, str]:
+    program = """import sys, time, canter
+with canter.Run(getattr(canter, sys.argv[1])(), sys.argv[2], steps=20_000, progress=False) as run:
+    while not run.updates:
+        run.advance(8)
+    print(time.time())"""
+
+    def seconds(cache: str, *names: str) -> float:
+        command, started = [sys.executable, "-c", program, *names], time.time()
+        variables = os.environ | {"XDG_CACHE_HOME": cache}
+        return float(subprocess.check_output(command, env=variables)) - started
+
+    found = {}
+    for names in ("SAC", "Pendulum-v1"), ("DQN", "CartPole-v1"), ("PPO", "CartPole-v1"):
+        pairs = []
+        for _ in range(3):
+            with tempfile.TemporaryDirectory() as cache:
+                pairs.append((seconds(cache, *names), seconds(cache, *names)))
+        cold, warm = map(statistics.median, zip(*pairs, strict=True))
+        found[f"First update of {' on '.join(names)}: cold; cached"] = f"{cold:.2f} s; {warm:.2f} s"
+    return found
 
 
 def replay() -> dict[str, str]:
@@ -81,5 +106,5 @@ def steady() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    probes = {"start": start, "replay": replay, "steady": steady}
+    probes = {"start": start, "first_update": first_update, "replay": replay, "steady": steady}
     print(json.dumps(probes[json.loads(sys.argv[1])["name"]]()))

@@ -46,7 +46,14 @@ def rate(algorithm: canter.Algorithm, steps: int, **keywords: Any) -> float:
 
 def waiting(given: argparse.Namespace) -> None:
     ppo = canter.PPO(rollout=128)
-    show("PPO, 8 workers", rate(ppo, 8_192, envs=8, workers=8), rate(ppo, 1_024, envs=8), 6.5)
+    for name, computes in ("an env that only waits", False), ("Pendulum", True):
+        same = {"envs": 8, "env_args": {"computes": computes}}
+        show(
+            f"PPO, 8 workers, {name}",
+            rate(ppo, 4_096, workers=8, **same),
+            rate(ppo, 1_024, **same),
+            6.5,
+        )
     show("SAC, 4 actors", rate(NARROW_SAC, 5_000, actors=4), rate(NARROW_SAC, 1_000), 3.5)
 
 

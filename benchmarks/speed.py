@@ -207,7 +207,7 @@ def main() -> int:
         met = [compare(row, peers, given.repeats, given.seconds) for row in rows]
     if is_wanted("costs"):
         print("\n| Cost | Measured |\n|---|---|")
-        for name in "start", "replay", "steady":
+        for name in "start", "first_update", "replay", "steady":
             for cost, measured in probe(sys.executable, "probe_cost.py", {"name": name}).items():
                 print(f"| {cost} | {measured} |", flush=True)
     return 0 if all(met) else 1

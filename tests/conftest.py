@@ -9,7 +9,14 @@ import pytest
 
 from canter.training import compiled
 
-if "PYTEST_XDIST_WORKER" not in os.environ:  # the other processes share this cache
+# Most tests compile tiny programs and barely run them. Unoptimised, that takes a third of the time.
+QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+FULL = {"xla_backend_optimization_level": 3}
+if jax.__version_info__ < (0, 12):
+    QUICK["xla_cpu_use_fusion_emitters"], FULL["xla_cpu_use_fusion_emitters"] = "false", True
+
+if "PYTEST_XDIST_WORKER" not in os.environ:  # other processes inherit these
+    os.environ["XLA_FLAGS"] = " ".join(f"--{name}={value}" for name, value in QUICK.items())
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
@@ -25,10 +32,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def quick_compiler(monkeypatch):
-    """For tests that compile many tiny programs and barely run them: a third of the time."""
-    quick = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-    if jax.__version_info__ < (0, 12):
-        quick["xla_cpu_use_fusion_emitters"] = False
+def full_compiler(monkeypatch):
+    """For tests that train for long, and for running things exactly as users do."""
     usual = compiled.compiler_options
-    monkeypatch.setattr(compiled, "compiler_options", lambda work: usual(work) | quick)
+    monkeypatch.setattr(compiled, "compiler_options", lambda work: usual(work) | FULL)

@@ -13,8 +13,6 @@ from canter.training.learners import actor, shared_replay
 from canter.training.statistics import Moments
 from toys import ALGORITHMS, Sampled, env_for, quiet_run, table, tiny, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT = tiny(canter.DQN, hidden=(), train_every=1)
 THREADS = {"actors": 2, "threads": True}
 

@@ -33,7 +33,7 @@ def reloaded(agent, **keywords):
 
 
 @pytest.mark.parametrize("cls", ALGORITHMS)
-def test_every_kind_of_copy_acts_alike_and_stays_as_it_was(cls, quick_compiler):
+def test_every_kind_of_copy_acts_alike_and_stays_as_it_was(cls):
     with quiet_run(
         tiny(cls, optimizer=optax.adam(0.01)), env_for(cls), 400, max_episode_steps=5
     ) as run:
@@ -220,7 +220,7 @@ def stored(name):
     return canter.load(SAMPLES / f"format-{name}.safetensors", warm=False)
 
 
-def test_load_leaves_nothing_for_the_first_act_to_compile(monkeypatch, quick_compiler):
+def test_load_leaves_nothing_for_the_first_act_to_compile(monkeypatch):
     path = SAMPLES / "format-2-ppo.safetensors"  # it has a memory and tasks
     expected = json.loads((SAMPLES / "format-2.json").read_text())["ppo"]
     observation, action, _ = expected["episode"][0]
@@ -232,7 +232,7 @@ def test_load_leaves_nothing_for_the_first_act_to_compile(monkeypatch, quick_com
         cold.act(observation, task=expected["task"])
 
 
-def test_predict_keeps_episodes_in_its_state_and_not_in_the_agent(quick_compiler):
+def test_predict_keeps_episodes_in_its_state_and_not_in_the_agent():
     agent = trained(tiny(canter.PPO, memory="gru", memory_size=4, frames=2), Sampled(), 8, envs=1)
     steps = np.random.default_rng(0).normal(size=(4, 2, 1))
     starts = [[True, True], [False, False], [0.0, 1.0], None]
@@ -250,7 +250,7 @@ def test_predict_keeps_episodes_in_its_state_and_not_in_the_agent(quick_compiler
         agent.predict(steps[0], state, [True])
 
 
-def test_predict_explores_unless_deterministic_and_takes_masks(quick_compiler):
+def test_predict_explores_unless_deterministic_and_takes_masks():
     agent = stored("1-ppo")
     batch = probes(agent, 2)
     assert agent.predict(batch)[1] is None
@@ -260,7 +260,7 @@ def test_predict_explores_unless_deterministic_and_takes_masks(quick_compiler):
     assert action.tolist() == [1, 0]
 
 
-def test_predict_takes_images_with_their_channels_moved(quick_compiler):
+def test_predict_takes_images_with_their_channels_moved():
     agent = stored("3-small")
     picture = ramp(agent.observation_space)
     expected = agent.act(picture)

@@ -21,8 +21,6 @@ from canter.envs.making import EnvRecipe
 from canter.replay.store import Store
 from toys import collect, image, quiet_run, table, tiny, trained
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 PONG, BREAKOUT = "PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"
 SMALL = {"img_height": 16, "img_width": 16}
 

@@ -222,7 +222,7 @@ def test_the_commands_arguments_survive_a_shell():
     assert words[-2:] == ["--max-episode-steps", "7"]
 
 
-def test_the_suggested_command_trains_an_endless_env(capsys, quick_compiler):
+def test_the_suggested_command_trains_an_endless_env(capsys):
     Path("my envs.py").write_text("from test_check import walk\nEndless = walk(length=None)\n")
     assert main(["check", "my envs.py:Endless"]) == 2
     output = capsys.readouterr()

@@ -29,8 +29,6 @@ from canter.training import keeper
 from canter.training.checkpoint import Checkpoint
 from toys import UNIT, Counting, Sampled, image, quiet_run, table, tiny, trained, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT = tiny(canter.DQN, hidden=())
 CART = "CartPole-v1"
 

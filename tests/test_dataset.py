@@ -14,8 +14,6 @@ import canter
 from canter.cli.main import main
 from toys import Counting, CountingGoals, quiet_run, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT = tiny(canter.DQN, hidden=(), warmup="auto", train_every=1)
 
 

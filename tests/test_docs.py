@@ -33,7 +33,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if any(examples(x))], ids=lambda x: x.name)
-def test_a_pages_examples_run(page):
+def test_a_pages_examples_run(page, full_compiler):
     for kind, body in examples(page):
         if kind == "python":
             exec(body, {"__name__": "__main__"})

@@ -29,8 +29,6 @@ from canter.training.config import Origin
 from canter.training.policy import Policy
 from toys import ALGORITHMS, ROOT, image, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 STORED = ROOT / "tests" / "stored"
 VECTOR, TORQUES = spaces.Box(-3, 3, (3,)), spaces.Box(np.float32([-2, 5]), np.float32([2, 9]))
 

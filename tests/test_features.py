@@ -11,8 +11,6 @@ from canter.algorithms import OffPolicy
 from canter.cli.main import main
 from toys import ALGORITHMS, assert_trains_and_is_saved, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FEATURES = {
     "lstm": {"memory": "lstm", "memory_size": 4, "sequence_length": 4},
     "gru": {"memory": "gru", "memory_size": 4, "sequence_length": 4},

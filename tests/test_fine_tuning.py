@@ -8,8 +8,6 @@ import canter
 from canter.cli.main import main
 from toys import UNIT, Sampled, quiet_run, tiny, trained, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 PENDULUM = "Pendulum-v1"
 
 

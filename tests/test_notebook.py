@@ -10,8 +10,6 @@ from faulty import family
 import canter
 from toys import Counting, quiet_run, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT = tiny(canter.DQN, hidden=())
 
 

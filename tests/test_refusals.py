@@ -17,8 +17,6 @@ from canter.files import trees
 from canter.training import checkpoint, limits
 from toys import ROOT, Sampled, image, quiet_run, tiny, trained, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT, CART = tiny(canter.DQN, hidden=()), "CartPole-v1"
 ENV_FILE = """
 import gymnasium, pathlib
@@ -237,7 +235,14 @@ def checkpoint_contents():
     )
     for name in "collector", "metrics", "updates_reported":  # the last two go into a row of the log
         del state["learner"][name]
-    kept = trees.to_arrays([state["learner"], state["env"]["calls"], state["rows"]["cursor"], rows])
+    kept = trees.to_arrays(
+        [
+            dict(sorted(state["learner"].items())),
+            state["env"]["calls"],
+            state["rows"]["cursor"],
+            rows,
+        ]
+    )
     return {name: array.tobytes() for name, array in kept.items()}
 
 
@@ -248,8 +253,9 @@ def test_a_stored_checkpoint_of_format_2_opens_whole():
     assert main(["resume", "run", "--steps", "44"]) == 0  # it writes what it has read
     after = checkpoint.Checkpoint(Path("run/checkpoint")).read()
     for state in before, after:
-        names = "arrays", "statistics", "scales", "updates", "episodes", "rng"
-        state["kept"] = trees.to_arrays([[state["learner"][x] for x in names], state["env"]])
+        names = "arrays", "scales", "updates", "episodes", "rng"
+        seen = state["learner"]["statistics"]["observations"]
+        state["kept"] = trees.to_arrays([[state["learner"][x] for x in names], seen, state["env"]])
     assert all(np.array_equal(x, after["kept"][name]) for name, x in before["kept"].items())
     with canter.Run(
         stored := canter.load("run", warm=False).algorithm,

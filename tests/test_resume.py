@@ -27,8 +27,6 @@ from toys import (
     weights,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 ARM = "canter/Arm-v0"
 GOALS = {"observation": "goal", "reward": "sparse"}
 PIXELS = {"observation": "pixels", "image_size": 16}

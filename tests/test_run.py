@@ -30,7 +30,7 @@ from toys import (
 
 
 @pytest.mark.parametrize("cls", ALGORITHMS)
-def test_the_seed_alone_decides_the_result(cls, quick_compiler):
+def test_the_seed_alone_decides_the_result(cls):
     """Not how the run is split, nor evaluation, logging or a look at the agent."""
     algorithm, common = tiny(cls), {"envs": 3, "max_episode_steps": 7}
     expected = weights(trained(algorithm, env_for(cls), 150, **common))

@@ -93,7 +93,6 @@ def test_runs_share_out_the_cores_and_gpus(options, runs, gpus, cores, monkeypat
     assert {bench.variables["XLA_PYTHON_CLIENT_PREALLOCATE"] for bench in found} == {"false"}
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_a_mirrored_folder_resumes():
     mirror = Mirror(Path("far"))
     with quiet_run(FLAT, "CartPole-v1", 90, out="far") as far:

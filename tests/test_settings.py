@@ -12,8 +12,6 @@ import pytest
 import canter
 from toys import ALGORITHMS, env_for, quiet_run, tiny, trained, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 
 def small_encoder(inputs, key):
     return eqx.nn.MLP(inputs, 5, 4, 1, key=key)

@@ -115,7 +115,7 @@ def test_a_stack_that_may_be_anything_is_stored_whole(env):
 
 
 @pytest.mark.parametrize("cls", [canter.PPO, canter.REINFORCE])
-def test_on_policy_learning_is_the_same_from_single_frames(cls, quick_compiler):
+def test_on_policy_learning_is_the_same_from_single_frames(cls):
     def stacked():
         return FrameStackObservation(film(5), 3)
 

@@ -15,8 +15,6 @@ from canter.tools.tuning.search_space import SearchSpace
 from canter.training.seeds import benches, pool
 from toys import ALGORITHMS, Sampled, table, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):

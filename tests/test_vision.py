@@ -34,8 +34,6 @@ from toys import (
     weights,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 TWO = spaces.Discrete(2)
 
 

@@ -52,7 +52,7 @@ def no_display(monkeypatch):
 
 
 @pytest.fixture
-def agent(quick_compiler):
+def agent():
     return remembering_agent()
 
 

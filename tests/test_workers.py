@@ -19,8 +19,6 @@ import canter
 from canter.cli.main import main
 from toys import ROOT, Counting, quiet_run, table, tiny, weights
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 FLAT = tiny(canter.DQN, hidden=())
 ARMS = [
     canter.Task("canter/Arm-v0", env_args={"observation": "goal", "reward": "sparse", "joints": x})

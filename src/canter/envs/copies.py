@@ -36,7 +36,8 @@ class Copies(Lanes):
         super().__init__(name, spaces, len(envs))
         self.envs = envs
         self.first: int | None = None  # a worker's first copy, for messages
-        self._owned, self._is_threaded = owned, is_threaded
+        self.shares_globals = is_threaded  # or else each env has its own global generators
+        self._owned = owned
         self._streams: list[Streams | SharedStreams] = [SharedStreams()] * self.count
         self._randomness: list[Randomness] = []
         self._before_reset: list[dict[str, Any] | None] = [None] * self.count
@@ -53,7 +54,7 @@ class Copies(Lanes):
             # Some envs draw their start from their own spaces.
             env.observation_space.seed(seed + lane)
             env.action_space.seed(seed + lane)
-            if not self._is_threaded:
+            if not self.shares_globals:
                 self._streams[lane] = Streams(seed + lane)
             self._reset(lane, seed=seed + lane)
 

@@ -243,7 +243,9 @@ class EnvRecipe:
                 "package.module:Id-v0 or file.py:Name.)"
             ) from error
         except TypeError as error:
-            if not any(words in str(error) for words in ("keyword argument", "required")):
+            if not any(
+                words in str(error) for words in ("keyword argument", "required", "no arguments")
+            ):
                 raise
             raise CanterError(
                 f"Cannot make {self.name}: {error}. Correct its env_args (--env-arg KEY=VALUE)."

@@ -22,7 +22,7 @@ from canter.tools.tuning.search_space import SearchSpace
 from canter.training import config, identity
 from canter.training.options import RunOptions
 from canter.training.seeds.board import Board
-from canter.training.seeds.pool import News, Pool
+from canter.training.seeds.pool import News, Pool, warn_of
 from canter.training.seeds.runner import Job
 
 BEST = "best.toml"
@@ -97,6 +97,10 @@ def tune(
     with studies.opened(tuner.out, setup, options.steps, options.seed) as study:
         tuner.search(study, trials)
         ranked = tuner.recheck(study, finalists, seeds)
+    if ranked[0].mean == -math.inf:
+        raise CanterError(
+            f"No settings finished on every fresh seed. See {tuner.out / 'rechecks'}."
+        )
     best = dataclasses.replace(algorithm, **ranked[0].settings)
     table = config.changed_values(best, env, options)
     atomic.write_whole(tuner.out / BEST, tomli_w.dumps(table).encode())
@@ -147,7 +151,10 @@ class _Tuner:
             if report is not None and not report.is_over:
                 if "eval/mean_reward" in report.row:
                     step = int(report.row["time/total_timesteps"])
-                    if step not in study.trials[trial.number].intermediate_values:
+                    if (
+                        step
+                        not in study.get_trials(deepcopy=False)[trial.number].intermediate_values
+                    ):
                         trial.report(report.row["eval/mean_reward"], step)
                     if trial.should_prune():
                         trial.set_user_attr("pruned", True)
@@ -218,8 +225,10 @@ class _Tuner:
             every = resources.enter_context(contextlib.closing(pool.run(lambda: next(jobs, None))))
             for news in every:
                 has_trained |= bool(news.report and news.report.step)
-                if news.error and not has_trained and not isinstance(news.error, DivergedError):
-                    raise news.error
+                if news.error and not isinstance(news.error, DivergedError):
+                    if not has_trained:
+                        raise news.error
+                    warn_of(news.job.name, news.error)
                 if board is not None:
                     board.show(news)
                 if hear(news, pool.stop):

@@ -64,7 +64,7 @@ def _make_rendering(recipe: EnvRecipe) -> Any:
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
             env = dataclasses.replace(recipe, arguments=arguments).make()
     except CanterError as error:
-        if "render_mode" not in str(error):
+        if not any(words in str(error) for words in ("render_mode", "takes no arguments")):
             raise
         env = recipe.make()
     # A function that wraps an env seldom passes the mode on, and most envs read it only in render.

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from canter.envs.collector import Collector, Episode
+from canter.envs.copies import Copies
 from canter.envs.lanes import Lanes
 from canter.envs.making import EnvRecipe
 from canter.leaf import Array, Leaf
@@ -48,6 +49,8 @@ class Subject:
             recipe = dataclasses.replace(recipe, env=stepped, arguments={})
         self.lanes = recipe.build(1 if recipe.is_atari else None)
         self._resources.callback(self.lanes.close)
+        if isinstance(self.lanes, Copies):  # as in its user's own loop, where no one seeds them
+            self.lanes.shares_globals = True
         self.lanes.name, self.was_made = self.recipe.name, True
         if self.spy is not None:
             self.spy.leaves = self.lanes.spaces.leaves

@@ -11,6 +11,7 @@ from canter.envs.collector import Episode
 from canter.envs.making import Numbering
 from canter.envs.task import Suite
 from canter.nn.adapters import Scales
+from canter.nn.hardware import keep_scratch_memory
 from canter.remote.host import portable
 from canter.steps import Steps
 from canter.training.compiled import fill
@@ -52,7 +53,9 @@ class Actor:
     def compile(self, algorithm: Algorithm, seed: int, budget: int) -> None:
         with jax.default_device(self._cpu):
             self._policy = Policy(algorithm, self._lanes.spaces, seed, budget)
-            self._policy.call("explore", self._lanes.count)
+            _ = self._policy.call("explore", self._lanes.count).program.run
+        if self._policy.perception.pictures:
+            keep_scratch_memory()
 
     def reset(self, entropy: list[int], iterations: int) -> None:
         self._rng = np.random.default_rng(entropy)

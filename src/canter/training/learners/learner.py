@@ -16,7 +16,6 @@ from canter.errors import CanterError, DivergedError, diverged
 from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.nn.adapters import Scales
-from canter.nn.hardware import keep_scratch_memory
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.pieces import Pieces
 from canter.replay.store import Store
@@ -46,8 +45,6 @@ class Learner(abc.ABC):
         has_dataset: bool = False,
     ) -> None:
         """`start` has a trained state, its scales, and the steps that they were measured over."""
-        if policy.perception.pictures:
-            keep_scratch_memory()
         self.policy = policy
         self.lanes = lanes
         self.updates = 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from canter.algorithms import OffPolicy, Rollouts
 from canter.envs.collector import Episode
+from canter.nn.hardware import keep_scratch_memory
 from canter.training.agent import padded
 from canter.training.fine_tuning import starting_point
 from canter.training.learners.from_replay import ReplayLearner
@@ -31,6 +32,8 @@ def start_learner(
         plan.options.steps,
         memory() // _BYTES_OF_A_WEIGHT,
     )
+    if policy.perception.pictures:
+        keep_scratch_memory()
     start = None
     if plan.options.start_from is not None and not (plan.folder and plan.folder.stored):
         start = starting_point(plan.options.start_from, policy, plan.lanes.name)

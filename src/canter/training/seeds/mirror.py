@@ -34,7 +34,7 @@ class Mirror:
         """Since the last ones. There are none until a new checkpoint makes them worth having."""
         known, state = self._known, f"{CHECKPOINT}/{STATE}"
         listing = self._listing()
-        if listing.get(state) == known.get(state):
+        if listing.get(state) == known.get(state) or CONFIG not in listing:
             return Changes({}, [])
         self._known = listing
         fresh = [name for name, stamp in listing.items() if known.get(name) != stamp]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,12 @@ class News(NamedTuple):
     job: Job
     report: Report | None  # None if it has failed
     error: Exception | None = None
+
+
+def warn_of(name: str, error: Exception) -> None:
+    """With its traceback, which the display leaves out."""
+    details = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", [])])
+    warnings.warn(f"{name} failed: {details}", stacklevel=3)
 
 
 @dataclasses.dataclass

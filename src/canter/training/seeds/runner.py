@@ -1,6 +1,7 @@
 """The far end of an independent run: it trains in short turns, and reports after each."""
 
 import contextlib
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -42,8 +43,9 @@ class Runner:
     def start(self, job: Job, files: Changes | None) -> Report:
         """Given `files`, the folder is a copy that is made from them."""
         keywords = job.keywords | {"progress": False}
-        for name in user_code.SENT:  # so that config.toml names the user's code as it was given
-            user_code.find(name)
+        for name, module in user_code.SENT.items():
+            if module in sys.modules:  # the job has it, and config.toml names it as it was given
+                user_code.find(name)
         if files is not None:
             keywords["out"] = folder = self._resources.enter_context(tempfile.TemporaryDirectory())
             files.apply(Path(folder))

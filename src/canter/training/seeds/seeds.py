@@ -9,7 +9,6 @@ import io
 import pickle
 import re
 import statistics
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,7 +23,7 @@ from canter.settings import Count, Range, checked
 from canter.training.options import RunOptions, Seed
 from canter.training.scores import Evaluation, printable
 from canter.training.seeds.board import Board
-from canter.training.seeds.pool import News, Pool
+from canter.training.seeds.pool import News, Pool, warn_of
 from canter.training.seeds.runner import Job, Report
 
 SUMMARY = "summary.csv"
@@ -136,8 +135,7 @@ def train_seeds(
     if not result.reports:
         raise result.failures[min(result.failures)]
     for seed, error in sorted(result.failures.items()):
-        details = "\n".join([_first_line(error), *getattr(error, "__notes__", [])])
-        warnings.warn(f"Seed {seed} failed: {details}", stacklevel=2)
+        warn_of(f"Seed {seed}", error)
     return result
 
 
