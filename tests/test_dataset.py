@@ -99,6 +99,7 @@ def test_a_resumed_run_needs_the_data_no_more():
         (FLAT, [Counting], {}, "which task"),
         (canter.PPO(), Counting, {}, "on-policy"),
         (canter.DQN(buffer_size=3), Counting, {}, "takes 4 rows, but buffer_size is 3"),
+        (canter.DQN(buffer_size=4), Counting, {"envs": 4}, "too long for each env's part"),
         (FLAT, Counting, {"dataset": "absent-v0"}, "no Minari data set at absent-v0"),
         (FLAT, Counting, {"checkpoint_replay": False}, "would lack its dataset"),
     ],

@@ -15,6 +15,7 @@ from canter.training.options import RunOptions
 from toys import ALGORITHMS, ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+TRAIN_FOR_LONG = "README.md", "tutorial.md", "training.md", "envs.md", "agents.md"
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
@@ -33,7 +34,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if any(examples(x))], ids=lambda x: x.name)
-def test_a_pages_examples_run(page, full_compiler):
+def test_a_pages_examples_run(page, request):
+    if page.name in TRAIN_FOR_LONG or page.parent.name == "algorithms":
+        request.getfixturevalue("full_compiler")
     for kind, body in examples(page):
         if kind == "python":
             exec(body, {"__name__": "__main__"})

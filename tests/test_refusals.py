@@ -257,8 +257,9 @@ def test_a_stored_checkpoint_of_format_2_opens_whole():
         seen = state["learner"]["statistics"]["observations"]
         state["kept"] = trees.to_arrays([[state["learner"][x] for x in names], seen, state["env"]])
     assert all(np.array_equal(x, after["kept"][name]) for name, x in before["kept"].items())
+    stored = canter.load("run", warm=False).algorithm
     with canter.Run(
-        stored := canter.load("run", warm=False).algorithm,
+        stored,
         ["CartPole-v1"] * 2,
         steps=80,
         out="run",

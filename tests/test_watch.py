@@ -22,7 +22,6 @@ from canter.training.evaluation import inherited_envs
 from toys import ROOT, Counting, tiny, trained
 
 pytestmark = [
-    pytest.mark.usefixtures("quick_compiler"),
     pytest.mark.filterwarnings("ignore:The run ended after"),
 ]
 

@@ -31,11 +31,11 @@ class _FirstStepChecked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return step_result(self.env.step(action))
 
 
-class TimeLimit:
-    """Gymnasium's own takes only its subclasses, and hides an old env's four values."""
+class Around:
+    """A wrapper of anything that has `reset` and `step`, though it be no Gymnasium env."""
 
-    def __init__(self, env: Any, limit: int) -> None:
-        self._env, self._limit, self._elapsed = env, limit, 0
+    def __init__(self, env: Any) -> None:
+        self._env = env
 
     @property
     def unwrapped(self) -> Any:
@@ -43,6 +43,14 @@ class TimeLimit:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
+
+
+class TimeLimit(Around):
+    """Gymnasium's own takes only its subclasses, and hides an old env's four values."""
+
+    def __init__(self, env: Any, limit: int) -> None:
+        super().__init__(env)
+        self._limit, self._elapsed = limit, 0
 
     def reset(self, **arguments: Any) -> Any:
         self._elapsed = 0

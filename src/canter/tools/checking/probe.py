@@ -14,6 +14,7 @@ from canter.envs.collector import Collector, Episode
 from canter.envs.copies import Copies
 from canter.envs.lanes import Lanes
 from canter.envs.making import EnvRecipe
+from canter.envs.wrappers import Around
 from canter.leaf import Array, Leaf
 from canter.steps import Steps
 
@@ -63,24 +64,17 @@ class Subject:
         return getattr(getattr(self.env, "spec", None), name, None)
 
 
-class Spy:
+class Spy(Around):
     """Around an env, it sees what lanes hide: its own time, and changes to what it returned."""
 
     def __init__(self, env: Any) -> None:
-        self._env = env
+        super().__init__(env)
         self.leaves: list[Leaf] = []
         self.step_seconds: list[float] = []
         self.reset_seconds: list[float] = []
         self.overwritten: str | None = None  # the name of such a leaf
         self._last: Any = None
         self._copies: list[Array] = []  # of the last observation's leaves
-
-    @property
-    def unwrapped(self) -> Any:
-        return getattr(self._env, "unwrapped", self._env)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
 
     def reset(self, **arguments: Any) -> Any:
         return self._call(self.reset_seconds, functools.partial(self._env.reset, **arguments))

@@ -100,6 +100,11 @@ class ReplayLearner(Learner):
             for first in range(0, len(episode.reward), _LOGGED_AT_ONCE):
                 block = episode.at(slice(first, first + _LOGGED_AT_ONCE))
                 self._absorb([(slice(lane, lane + 1), block)])
+            if self.store.cursor[lane] >= self.store.size + self.lanes.count:
+                raise CanterError(
+                    "The dataset's episodes are too long for each env's part of the replay. Raise "
+                    f"buffer_size above {self.store.size:,}, or use fewer envs."
+                )
         self._wide = None
 
     def _acting_lanes(self) -> int:

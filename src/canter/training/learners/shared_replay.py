@@ -43,7 +43,15 @@ class _Seat:
 
 class SharedReplayLearner(ReplayLearner):
     lanes: Fleet
-    kept = (*Learner.kept, *ReplayLearner.own, "_episodes", "_is_open", "_waited", "_busy")
+    kept = (
+        *Learner.kept,
+        *ReplayLearner.own,
+        "_episodes",
+        "_is_open",
+        "_refreshed",
+        "_waited",
+        "_busy",
+    )
 
     def _hire(self, seeds: tuple[int, int], keeps_journal: bool) -> dict[str, Array]:
         fleet, algorithm, policy = self.lanes, self.policy.algorithm, self.policy
