@@ -87,10 +87,13 @@ def test_bad_seeds_are_refused(env, keywords, words):
 def test_runs_share_out_the_cores_and_gpus(options, runs, gpus, cores, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 5, 7, 8}, raising=False)
     monkeypatch.setattr(benches, "_gpus", lambda: gpus)
+    for name in "NPROC", "PJRT_NPROC":
+        monkeypatch.delenv(name, raising=False)
     found = benches.benches(RunOptions(**options), runs, None)
     assert [bench.place._cores for bench in found] == cores
     assert [x for bench in found if (x := bench.variables.get("CUDA_VISIBLE_DEVICES"))] == gpus
     assert {bench.variables["XLA_PYTHON_CLIENT_PREALLOCATE"] for bench in found} == {"false"}
+    assert {bench.variables["PJRT_NPROC"] for bench in found} == {"5"}
 
 
 def test_a_mirrored_folder_resumes():

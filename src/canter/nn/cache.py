@@ -12,6 +12,8 @@ from pathlib import Path
 import jax
 import platformdirs
 
+from canter.cores import threads
+
 _MOST_ENTRIES, _MOST_BYTES = 2_000, 500_000_000
 _LONGEST_KEPT = 30 * 86_400  # seconds
 _LEAST_SECONDS = 0.02  # of a compilation that is worth keeping
@@ -26,7 +28,7 @@ def keep_compiled_programs(processor: str) -> None:
         or not chosen["jax_enable_compilation_cache"]
     ):
         return
-    kind = hashlib.sha256(f"{platform.machine()} {processor}".encode()).hexdigest()[:12]
+    kind = hashlib.sha256(f"{platform.machine()} {processor} {threads()}".encode()).hexdigest()[:12]
     folder = platformdirs.user_cache_path("canter") / f"compiled-{kind}"
     with contextlib.suppress(OSError):  # training needs no cache
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

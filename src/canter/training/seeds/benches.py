@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from canter.cores import THREADS, cores, threads
 from canter.remote import cluster
 from canter.remote.host import Place
 from canter.remote.processes import Processes
@@ -28,26 +29,21 @@ def benches(options: RunOptions, runs: int, parallel: int | None) -> list[Bench]
         resources = {"num_cpus": min(need, cpus // count, cluster.largest("CPU"))}
         resources |= {"num_gpus": 1} if gpus >= count else {}
         return [Bench(cluster.Cluster(count, **resources), shared)] * count
-    cores, ids = _cores(), _gpus()
-    count = min(runs, parallel or max(min(len(cores) // need, len(ids) or len(cores)), 1))
+    shared[THREADS] = threads()  # as in a single run, which each must equal
+    own, ids = cores(), _gpus()
+    count = min(runs, parallel or max(min(len(own) // need, len(ids) or len(own)), 1))
     return [
         Bench(
-            Processes(_part(cores, number, count)),
+            Processes(_part(own, number, count)),
             shared | ({"CUDA_VISIBLE_DEVICES": ids[number % len(ids)]} if ids else {}),
         )
         for number in range(count)
     ]
 
 
-def _part(cores: list[int], number: int, count: int) -> list[int]:
-    first = number * len(cores) // count
-    return cores[first : max((number + 1) * len(cores) // count, first + 1)]
-
-
-def _cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+def _part(every: list[int], number: int, count: int) -> list[int]:
+    first = number * len(every) // count
+    return every[first : max((number + 1) * len(every) // count, first + 1)]
 
 
 def _gpus() -> list[str]:
