@@ -19,12 +19,12 @@ from canter.training.fleet import Survey
 from canter.training.learners.player import Player
 from canter.training.policy import Policy
 
-_LONGEST_BLOCK = 0.25  # seconds, after which a slow env's steps are sent as they are
 
 
 class Order(NamedTuple):
     number: int
     iterations: int  # at most
+    seconds: float  # after which a slow env's steps are sent as they are
     first_step: int  # of the run, for schedules
     random_steps: int  # of the run
     weights: list[Any] | None  # None if it already has the latest
@@ -71,7 +71,7 @@ class Actor:
         collector.clear()
         self._episodes.clear()
         seconds = 0.0
-        while collector.recorded < order.iterations and seconds < _LONGEST_BLOCK:
+        while collector.recorded < order.iterations and seconds < order.seconds:
             player.choose(self._weights, self._rng if lanes.steps < order.random_steps else None)
             collector.step(lanes.count)
             seconds = time.perf_counter() - started

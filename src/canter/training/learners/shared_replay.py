@@ -26,6 +26,7 @@ from canter.training.learners.from_replay import ReplayLearner
 from canter.training.learners.learner import Learner
 
 _BLOCK_UPDATES, _MOST_BLOCK_STEPS = 16, 512  # what one order is worth
+_LONGEST_BLOCK, _MOST_BLOCKS_A_SECOND = 0.25, 200  # seconds; many actors get longer
 _LEAD = 2  # the blocks for each actor by which steps may be ahead of updates
 _LOOK_UP = 0.1  # seconds between looks at the signals while waiting
 
@@ -156,8 +157,9 @@ class SharedReplayLearner(ReplayLearner):
         self._orders += 1
         seat.order, seat.ordered = self._orders, iterations * self.lanes.each
         seat.weights_at = self.updates
-        order = Order(seat.order, iterations, first_step, self._random_steps, weights, self.scales)
-        seat.post.send("step", order, seconds=seat.post.duty.timeout + 1)
+        seconds = max(_LONGEST_BLOCK, len(self._seats) / _MOST_BLOCKS_A_SECOND)
+        order = Order(seat.order, iterations, seconds, first_step, self._random_steps, weights, self.scales)
+        seat.post.send("step", order, seconds=seat.post.duty.timeout + seconds)
 
     def _receive(self, seconds: float) -> None:
         started = time.perf_counter()
