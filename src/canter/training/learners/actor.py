@@ -20,7 +20,6 @@ from canter.training.learners.player import Player
 from canter.training.policy import Policy
 
 
-
 class Order(NamedTuple):
     number: int
     iterations: int  # at most

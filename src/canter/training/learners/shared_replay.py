@@ -158,7 +158,9 @@ class SharedReplayLearner(ReplayLearner):
         seat.order, seat.ordered = self._orders, iterations * self.lanes.each
         seat.weights_at = self.updates
         seconds = max(_LONGEST_BLOCK, len(self._seats) / _MOST_BLOCKS_A_SECOND)
-        order = Order(seat.order, iterations, seconds, first_step, self._random_steps, weights, self.scales)
+        order = Order(
+            seat.order, iterations, seconds, first_step, self._random_steps, weights, self.scales
+        )
         seat.post.send("step", order, seconds=seat.post.duty.timeout + seconds)
 
     def _receive(self, seconds: float) -> None:
