@@ -145,6 +145,12 @@ def test_a_killed_process_is_replaced_and_then_the_run_saves_and_resumes():
         quiet_run(FLAT, Numbered, 99, out="run")
 
 
+def test_a_run_whose_checkpoint_is_always_due_goes_on_and_makes_every_update():
+    with quiet_run(FLAT, Numbered, 20, out="run", checkpoint_every=1e-9, **THREADS) as run:
+        run.advance(20)
+    assert (run.step, run.updates) == (20, 12)
+
+
 def test_an_exception_in_an_actors_env_is_raised_at_once():
     arguments = {"fault": "raise", "where": 3}
     with (

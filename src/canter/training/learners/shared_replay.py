@@ -88,8 +88,8 @@ class SharedReplayLearner(ReplayLearner):
         self._reset_all()
 
     def advance(self, steps: int, episodes: float, pauses: Callable[[], bool]) -> None:
-        started = time.perf_counter()
-        while not pauses():
+        started, is_pausing = time.perf_counter(), False
+        while not is_pausing:
             self.lanes.crew.check()
             is_wanted = self._give_orders(steps if self._episodes < episodes else 0)
             due = self._due()
@@ -98,6 +98,7 @@ class SharedReplayLearner(ReplayLearner):
             if due:
                 self._learn(due)
             self._receive(0 if due else _LOOK_UP)
+            is_pausing = self.lanes.steps < steps and pauses()  # the last steps get their updates
         self._busy[0] += (time.perf_counter() - started) * len(self._seats)
 
     def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
