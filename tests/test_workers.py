@@ -1,6 +1,7 @@
 """Envs in workers give the same results, and their faults are met."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from faulty import Global, Lonely, Numbered, audit, family
 
 import canter
 from canter.cli.main import main
+from canter.envs.seeding import Streams
 from toys import ROOT, Counting, quiet_run, table, tiny, weights
 
 FLAT = tiny(canter.DQN, hidden=())
@@ -64,6 +66,18 @@ def test_a_run_resumes_exactly_with_other_workers():
         with quiet_run(FLAT, Global, 90, out="run", workers=workers, **keywords) as run:
             run.advance(steps)
     assert np.array_equal(weights(run.agent), weights(whole.agent))
+
+
+def test_an_env_that_draws_in_some_steps_gets_fresh_numbers_and_the_same_ones_anywhere():
+    def drawn(restores):
+        streams, draws = Streams(0), [random.random, random.gauss, float, random.gauss, float] * 30
+        streams.call(random.random)
+        return [streams.step(lambda draw: draw(), each, restores) for each in draws]
+
+    before = random.getstate()
+    numbers = drawn(restores=True)
+    assert random.getstate() == before
+    assert len(set(numbers) - {0}) == 90 and drawn(restores=False) == numbers
 
 
 def test_each_process_builds_one_numbered_env_and_imports_no_jax():

@@ -1,5 +1,6 @@
 """Ordinary envs, stepped one after another in this process."""
 
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -59,6 +60,15 @@ class Copies(Lanes):
             self._reset(lane, seed=seed + lane)
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
+        if not (self._streams[0].draws and all(each.draws for each in self._streams)):
+            return self._step(row, lanes, restores=True)
+        outside = random.getstate()
+        try:
+            return self._step(row, lanes, restores=False)
+        finally:
+            random.setstate(outside)
+
+    def _step(self, row: Steps, lanes: range, restores: bool) -> list[Ending]:
         actions = row.action.copy()  # an env may keep its action, or change it in place
         is_box = self.spaces.action.is_box
         leaves = list(zip(self.spaces.leaves, self.observation, row.next_observation, strict=False))
@@ -67,7 +77,7 @@ class Copies(Lanes):
             try:
                 action = actions[lane, ...] if is_box else actions[lane]
                 observation, reward, terminated, truncated, info = step_result(
-                    self._streams[lane].step(self.envs[lane].step, action)
+                    self._streams[lane].step(self.envs[lane].step, action, restores)
                 )
                 for leaf, current, successor in leaves:
                     current[lane] = successor[lane] = leaf.read(observation)

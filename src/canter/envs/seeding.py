@@ -51,21 +51,40 @@ class Streams:
         self._python = self._untouched = random.Random(seed).getstate()
         self._outside: Any = None  # the state that was last swapped out
         self._watched = _WATCHED_STEPS
+        self._next: float | None = None  # the first number that its state of Python's gives
+        self.draws = False  # whether it has drawn from Python's
 
-    def step(self, step: Callable[[Any], Any], action: Any) -> Any:
-        if self._watched:
-            self._watched -= self._python is self._untouched
+    def step(self, step: Callable[[Any], Any], action: Any, restores: bool) -> Any:
+        """Unless it `restores` Python's state, the caller does, once for several envs."""
+        if self._watched and not self.draws:
+            self._watched -= 1
             return self.call(step, action)
         outside = get_bit_generator()
         set_bit_generator(self.numpy)
         try:
-            return step(action)
+            return self._step_drawing(step, action, restores) if self.draws else step(action)
         finally:
             set_bit_generator(outside)
 
+    def _step_drawing(self, step: Callable[[Any], Any], action: Any, restores: bool) -> Any:
+        """Most steps draw nothing, and one more draw shows that sooner than reading the state."""
+        outside = random.getstate() if restores else None
+        if self._next is None:
+            random.setstate(self._python)
+            self._next = random.random()
+        random.setstate(self._python)
+        try:
+            return step(action)
+        finally:
+            has_spare_normal = self._python[2] is not None  # `gauss` gives it without a draw
+            if random.random() != self._next or has_spare_normal:
+                self._python, self._next = random.getstate(), random.random()
+            if outside is not None:
+                random.setstate(outside)
+
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         python, numpy = random.getstate(), get_bit_generator()
-        was_missed = not self._watched and self._outside not in (None, python)
+        was_missed = not (self._watched or self.draws) and self._outside not in (None, python)
         self._outside = python
         random.setstate(self._python)
         set_bit_generator(self.numpy)
@@ -82,16 +101,15 @@ class Streams:
         return self._python
 
     def setstate(self, state: Any) -> None:
-        if state == self._untouched:
-            self._python = self._untouched
-        else:
-            self._python, self._watched = state, _WATCHED_STEPS
+        self._python, self._next, self.draws = state, None, state != self._untouched
 
 
 class SharedStreams:
     """For envs in threads, where nothing global can be swapped."""
 
-    def step(self, step: Callable[[Any], Any], action: Any) -> Any:
+    draws = False
+
+    def step(self, step: Callable[[Any], Any], action: Any, restores: bool) -> Any:
         return step(action)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
