@@ -10,6 +10,7 @@ __all__ = [
     "StorageError",
     "WorkerError",
     "diverged",
+    "is_mistake",
     "missing_extra",
     "needs_extra",
     "refuse_unknown",
@@ -30,6 +31,12 @@ class StorageError(CanterError):
 
 class WorkerError(CanterError):
     """A worker, an actor or a seed's process died or hung more often than it may be restarted."""
+
+
+def is_mistake(error: Exception | None) -> bool:
+    """Whether the caller asked for something wrong, rather than that a run failed."""
+    is_fault = isinstance(error, DivergedError | StorageError | WorkerError)
+    return isinstance(error, CanterError) and not is_fault
 
 
 def diverged(step: int, what: str) -> DivergedError:

@@ -7,7 +7,7 @@ from types import FrameType
 
 import canter
 from canter.cli import check, evaluate, export, plot, resume, train, tune, watch
-from canter.errors import CanterError, DivergedError, StorageError, WorkerError, refuse_unknown
+from canter.errors import CanterError, is_mistake, refuse_unknown
 
 _COMMANDS = {
     "train": train.main,
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _COMMANDS[command](rest)
     except CanterError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, DivergedError | StorageError | WorkerError) else 2
+        return 2 if is_mistake(error) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     finally:

@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 
 from canter.envs.lanes import step_result
 from canter.envs.making import EnvRecipe
+from canter.envs.wrappers import Around
 from canter.errors import CanterError, missing_extra
 from canter.leaf import Array
 
@@ -120,15 +121,13 @@ class Camera:
         self._offers = 0 if is_last else self._offers + 1
 
 
-class Filmed:
+class Filmed(Around):
     """An env whose episodes are shown from their first state to their last."""
 
     def __init__(self, env: Any, name: str, camera: Camera) -> None:
-        self._env, self._name, self._camera = env, name, camera
+        super().__init__(env)
+        self._name, self._camera = name, camera
         self._is_fresh = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
 
     def reset(self, **arguments: Any) -> Any:
         self._is_fresh = True  # not shown yet, since the last episode is followed by a reset too

@@ -11,7 +11,7 @@ from canter.training import config
 from canter.training.options import RunOptions
 
 # These change how long a run goes on and what it reports, but not what it learns at each step.
-_FREE = {
+FREE = {
     *("steps", "eval_every", "eval_episodes", "log_every", "video"),
     *("checkpoint_every", "checkpoint_replay", "versions", "origin"),
     *("workers", "threads", "worker_timeout", "max_restarts"),
@@ -35,7 +35,7 @@ def origin(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, Any
 def essentials(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str, str]:
     """As text, each value that decides what is learned or how it is scored."""
     table = config.to_table(algorithm, env, options, {})
-    kept = {k: x for k, x in table.items() if k not in _FREE or k.startswith("eval_")}
+    kept = {k: x for k, x in table.items() if k not in FREE or k.startswith("eval_")}
     files = {"the named files' hash": origin(algorithm, env, options)["files"]}
     return {name: repr(value) for name, value in _flat(kept | files).items()}
 
@@ -58,7 +58,7 @@ def refuse_different(
     stored = _NEWER | stored
     follow = set(_FOLLOW).intersection(*(each["origin"]["automatic"] for each in (stored, ours)))
     old, new = (
-        _flat({k: x for k, x in each.items() if k not in _FREE | follow}) for each in (stored, ours)
+        _flat({k: x for k, x in each.items() if k not in FREE | follow}) for each in (stored, ours)
     )
     # A setting that is newer than the stored run has no stored value.
     names = [name for name in old | new if name.partition(".")[0] in stored]

@@ -36,7 +36,7 @@ class Logs:
             else:
                 self._monitor.truncate(0)
                 header = json.dumps({"t_start": time.time(), "env_id": env_name})
-                columns = _csv([["r", "l", "t", *map(_cell, info_keys)]])
+                columns = csv_bytes([["r", "l", "t", *map(_cell, info_keys)]])
                 self._append(f"#{header}\n".encode() + columns)
             self._rewrite(earlier)
 
@@ -52,7 +52,7 @@ class Logs:
     def write_episode(
         self, reward: float, length: int, seconds: float, info: Sequence[Any]
     ) -> None:
-        self._append(_csv([[reward, length, round(seconds, 6), *map(_cell, info)]]))
+        self._append(csv_bytes([[reward, length, round(seconds, 6), *map(_cell, info)]]))
 
     def write_row(self, row: dict[str, float], *, replaces_last: bool) -> None:
         named = {_cell(name): value for name, value in row.items()}
@@ -70,7 +70,7 @@ class Logs:
                 self._write_table([*earlier, cells])
             else:
                 with (self._path / PROGRESS).open("ab") as file:
-                    file.write(_csv([cells]))
+                    file.write(csv_bytes([cells]))
             self._rows += 1
             self._add_events(cells)
 
@@ -125,7 +125,7 @@ class Logs:
 
     def _write_table(self, rows: list[list[Any]]) -> None:
         padded = [row + [""] * (len(self._columns) - len(row)) for row in rows]
-        atomic.write_whole(self._path / PROGRESS, _csv([self._columns, *padded]))
+        atomic.write_whole(self._path / PROGRESS, csv_bytes([self._columns, *padded]))
 
     def _add_events(self, cells: list[Any]) -> None:
         from tensorboardX.proto.event_pb2 import Event
@@ -140,7 +140,7 @@ class Logs:
         self._events.flush()
 
 
-def _csv(rows: list[list[Any]]) -> bytes:
+def csv_bytes(rows: list[list[Any]]) -> bytes:
     text = io.StringIO(newline="")
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -12,7 +12,7 @@ from rich.text import Text
 from canter.training import notebook
 from canter.training.scores import printable
 
-_SECONDS_BETWEEN_LINES = 5.0
+SECONDS_BETWEEN_LINES = 5.0
 _SHOWN = {
     "rollout/ep_rew_mean": "training return",
     "rollout/success_rate": "success",
@@ -38,7 +38,7 @@ class Progress:
         if isinstance(self._live, notebook.NotebookDisplay):
             self._live.refresh()
         is_notable = "eval/mean_reward" in row or self._step() >= self._total
-        if self._live is None and (is_notable or now - self._last_line > _SECONDS_BETWEEN_LINES):
+        if self._live is None and (is_notable or now - self._last_line > SECONDS_BETWEEN_LINES):
             self._last_line = now
             print(
                 f"{self._pace()}, {scores_text(self._scores)}".rstrip(", "),

@@ -9,13 +9,10 @@ from typing import Any
 
 from canter.algorithms.registry import BUILT_IN
 from canter.training.config import is_unsaved
+from canter.training.identity import FREE
 
 # Where a run ran and what it reported do not make it another experiment.
-_IGNORED = {
-    *("seed", "workers", "threads", "worker_timeout", "max_restarts"),
-    *("log_every", "eval_every", "eval_episodes", "info_keys", "video"),
-    *("checkpoint_every", "checkpoint_replay", "algorithm", "env", "origin", "versions"),
-}
+_IGNORED = (FREE - {"steps"}) | {"seed", "info_keys", "algorithm", "env"}
 _MOST_IN_A_LABEL = 3
 # In a part of a path: seed-3 or run_3; a bare 3; Stable-Baselines3's PPO_3 and CartPole-v1_3.
 _SEED = re.compile(

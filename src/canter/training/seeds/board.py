@@ -9,11 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from canter.training.notebook import NotebookDisplay
-from canter.training.progress import clock, live_display, scores_text
+from canter.training.progress import SECONDS_BETWEEN_LINES, clock, live_display, scores_text
 from canter.training.scores import printable
 from canter.training.seeds.pool import News
-
-_SECONDS_BETWEEN_LINES = 5.0
 
 
 class Board:
@@ -42,7 +40,7 @@ class Board:
             self._open.pop(name, None)
             self._ended += 1
             self._say(f"{name} {ending}")
-        elif self._live is None and time.perf_counter() - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif self._live is None and time.perf_counter() - self._last_line > SECONDS_BETWEEN_LINES:
             runs = [f"{x}: {step:,} steps, {text}" for x, (step, text) in self._open.items()]
             self._say("; ".join([self._pace(), *(run.rstrip(", ") for run in runs)]))
 

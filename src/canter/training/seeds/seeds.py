@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import functools
-import io
 import pickle
 import re
 import statistics
@@ -16,10 +14,11 @@ from typing import Annotated, Any
 import canter
 from canter.algorithms import Algorithm
 from canter.envs.task import Envs, Suite
-from canter.errors import CanterError, DivergedError, StorageError, WorkerError
+from canter.errors import CanterError, is_mistake
 from canter.files import atomic
 from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Count, Range, checked
+from canter.training.logs import csv_bytes
 from canter.training.options import RunOptions, Seed
 from canter.training.scores import Evaluation, printable
 from canter.training.seeds.board import Board
@@ -71,15 +70,13 @@ class Seeds:
 
     def write(self) -> None:
         assert self.out is not None
-        text = io.StringIO(newline="")
-        writer = csv.writer(text)
-        writer.writerow(["seed", "steps", "mean_reward", "success_rate", "error"])
+        rows: list[list[Any]] = [["seed", "steps", "mean_reward", "success_rate", "error"]]
         for seed in sorted(self.reports | self.failures):
             report, error = self.reports.get(seed), self.failures.get(seed)
             result = report and report.evaluation
             cells = [result.mean, result.success_rate] if result else ["", ""]
-            writer.writerow([seed, report and report.step, *cells, error and _first_line(error)])
-        atomic.write_whole(self.out / SUMMARY, text.getvalue().encode())
+            rows.append([seed, report and report.step, *cells, error and _first_line(error)])
+        atomic.write_whole(self.out / SUMMARY, csv_bytes(rows))
 
 
 def train_seeds(
@@ -105,8 +102,7 @@ def train_seeds(
     for recipe in suite.recipes:
         recipe.refuse_elsewhere("seeds")
     out = None if options.out is None else Path(options.out).expanduser().absolute()
-    own_encoder = algorithm.encoder if callable(getattr(algorithm, "encoder", None)) else None
-    result = Seeds(out, lambda folder: canter.load(folder, algorithm, own_encoder))
+    result = Seeds(out, lambda folder: canter.load(folder, algorithm))
     keywords = options.as_dict()
     jobs = (
         Job(f"Seed {seed}", algorithm, env, keywords | {"seed": seed, "out": folder_of(out, seed)})
@@ -116,7 +112,7 @@ def train_seeds(
     begun: set[int] = set()
 
     def take_job() -> Job | None:
-        is_mistaken = not begun and any(map(_is_mistake, result.failures.values()))
+        is_mistaken = not begun and any(map(is_mistake, result.failures.values()))
         return None if is_mistaken else next(jobs, None)
 
     with contextlib.ExitStack() as resources:
@@ -130,7 +126,7 @@ def train_seeds(
             board = resources.enter_context(contextlib.closing(Board(title, len(numbers), steps)))
         for news in resources.enter_context(contextlib.closing(pool.run(take_job))):
             _note(result, news, begun)
-            if board is not None and (begun or not _is_mistake(news.error)):
+            if board is not None and (begun or not is_mistake(news.error)):
                 board.show(news)
     if not result.reports:
         raise result.failures[min(result.failures)]
@@ -171,11 +167,6 @@ def _note(result: Seeds, news: News, begun: set[int]) -> None:
         result.reports[seed] = news.report
     if result.out is not None and begun:
         result.write()
-
-
-def _is_mistake(error: Exception | None) -> bool:
-    is_fault = isinstance(error, DivergedError | StorageError | WorkerError)
-    return isinstance(error, CanterError) and not is_fault
 
 
 def _first_line(error: Exception) -> str:
