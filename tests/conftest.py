@@ -35,4 +35,4 @@ def in_empty_folder(tmp_path, monkeypatch):
 def full_compiler(monkeypatch):
     """For tests that train for long, and for running things exactly as users do."""
     usual = compiled.compiler_options
-    monkeypatch.setattr(compiled, "compiler_options", lambda work: usual(work) | FULL)
+    monkeypatch.setattr(compiled, "compiler_options", lambda *given: usual(*given) | FULL)

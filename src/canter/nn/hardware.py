@@ -16,13 +16,19 @@ _WORTH_THREADS = 10_000_000
 _WORTH_SPLITTING_LOOPS = 100_000_000
 _CACHED_VALUES = 6_000_000
 _KEPT_BYTES = 256 * 2**20
+_WORTH_A_GPU = 1_000_000  # products for one observation; a round trip to a GPU costs about as much
+
+Device = Any
 
 
 def configure_jax() -> None:
     """Canter waits for every result, so a hand-over to JAX's dispatch thread is pure delay.
 
-    JAX reads the option once, when it first computes anything.
+    JAX reads its options once, when it first computes anything.
     """
+    # Otherwise the first run takes three quarters of a GPU's memory, and a second cannot start.
+    if not any(name.startswith(("XLA_PYTHON_CLIENT_", "XLA_CLIENT_")) for name in os.environ):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
     keep_compiled_programs(" ".join(name for name, has in _FEATURES.items() if has))
@@ -40,21 +46,42 @@ def keep_scratch_memory() -> None:
             ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
 
 
+def is_accelerated() -> bool:
+    """Whether updates run on a device that works while Python goes on."""
+    configure_jax()
+    return jax.default_backend() != "cpu"
+
+
+def learning_device() -> Device:
+    return jax.config.values["jax_default_device"] or jax.local_devices()[0]
+
+
+def acting_device(work: float = 0) -> Device:
+    """For weights that seldom change: the CPU, unless they are large or JAX may not use it."""
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    is_small = work < _WORTH_A_GPU
+    return jax.local_devices(backend="cpu")[0] if is_small and has_cpu else learning_device()
+
+
+def placed(arrays: list[Any], device: Device) -> list[jax.Array]:
+    """`device_put` is slow even where it has nothing to do."""
+    return arrays if not arrays or arrays[0].device == device else jax.device_put(arrays, device)
+
+
 def has_fast_bfloat16() -> bool:
     """Whether JAX runs on a CPU with instructions for bfloat16 products."""
-    configure_jax()
-    return jax.default_backend() == "cpu" and bool(_FEATURES.get("AVX512BF16"))
+    return not is_accelerated() and bool(_FEATURES.get("AVX512BF16"))
 
 
 def pictures_at_once(values_of_each: int) -> int:
     """On a CPU, as many as keep a convolution's values in the cache. More take twice as long."""
-    room = _CACHED_VALUES if jax.default_backend() == "cpu" else 100 * _CACHED_VALUES
+    room = 100 * _CACHED_VALUES if is_accelerated() else _CACHED_VALUES
     return max(room // values_of_each, 1)
 
 
-def compiler_options(work: int) -> dict[str, Any]:
+def compiler_options(work: int, device: Device) -> dict[str, Any]:
     """Options for one program, so that a user's other programs are left alone."""
-    if jax.default_backend() != "cpu":
+    if device.platform != "cpu":
         return {}
     skipped = ["cse_barrier_expander"]  # JAX 0.10 drops barriers before they can stop a fusion
     options: dict[str, Any] = {

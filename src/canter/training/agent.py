@@ -58,7 +58,7 @@ class Agent:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._spaces = snapshot.policy.spaces
-        self._weights = jax.device_put(snapshot.weights)
+        self._weights = jax.device_put(snapshot.weights, snapshot.policy.device)
         self._calls: dict[tuple[str, int], Call] = {}
         self._draws = 0
         self._bodies = Bodies(snapshot.tasks, snapshot.origins)

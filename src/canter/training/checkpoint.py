@@ -15,7 +15,7 @@ import canter
 from canter.files import archive, atomic, trees
 from canter.replay.pieces import Pieces
 
-FORMAT = 2  # it adds actors, and each env's own global generators; 1 reads as it is
+FORMAT = 3
 STATE = "state.safetensors"
 _KEY, _KIND = "canter_checkpoint", "checkpoint"
 
@@ -26,7 +26,10 @@ class Checkpoint:
         self._folder = folder
 
     def read(self) -> dict[str, Any]:
-        return _read(self.file)
+        state = _read(self.file)
+        with archive.reading(self.file, _KIND):
+            state["learner"].setdefault("drawn", [])  # formats 1 and 2 drew no batches ahead
+        return state
 
     def read_rows(self, pieces: Pieces) -> None:
         for piece in pieces.listed:

@@ -3,6 +3,7 @@
 A call into JAX costs by its number of arrays, and a small network's step is mostly that cost.
 """
 
+import collections
 import functools
 import math
 import threading
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.leaf import Array
-from canter.nn.hardware import compiler_options
+from canter.nn.hardware import Device, compiler_options
 
 _ALIGNMENT = 64
 
@@ -67,11 +68,13 @@ class Program:
         state: Any,
         inputs: Any,
         work: int,
+        device: Device,
         *,
         changes_state: bool = False,
     ) -> None:
         leaves, structure = jax.tree.flatten(state)
         self.inputs = Packer(inputs)
+        self.changes_state = changes_state
 
         def packed(leaves: list[jax.Array], *buffers: jax.Array) -> Any:
             result = function(jax.tree.unflatten(structure, leaves), self.inputs.unpack(buffers))
@@ -80,12 +83,13 @@ class Program:
             words = self.outputs.pack(outputs)
             return (jax.tree.leaves(result[0]), words) if changes_state else words
 
-        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        lowered = jax.jit(packed, donate_argnums=0 if changes_state else ()).lower(
-            shapes, *self.inputs.buffers()
-        )
+        where = jax.sharding.SingleDeviceSharding(device)
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where) for leaf in leaves]
+        jitted = jax.jit(packed, donate_argnums=0 if changes_state else ())
+        lowered = jitted.lower(shapes, *self.inputs.buffers())
         self._compiled = Future[Any]()
-        threading.Thread(target=self._compile, args=(lowered, compiler_options(work))).start()
+        options = compiler_options(work, device)
+        threading.Thread(target=self._compile, args=(lowered, options)).start()
 
     @functools.cached_property
     def run(self) -> Any:
@@ -108,6 +112,7 @@ class Call:
         self.inputs = program.inputs.unpack(self._buffers)
         [self._words] = program.outputs.buffers()
         self.outputs = program.outputs.unpack([self._words])
+        self.unfinished = collections.deque[jax.Array]()
 
     def read(self, state: list[jax.Array]) -> None:
         self._words[...] = self.program.run(state, *self._buffers)
@@ -116,6 +121,18 @@ class Call:
         """The new state. The old one is consumed."""
         state, self._words[...] = self.program.run(state, *self._buffers)
         return state
+
+    def start(self, state: list[jax.Array]) -> list[jax.Array]:
+        """`read` or `change`, without waiting. `inputs` may be filled again at once."""
+        result = self.program.run(state, *map(np.copy, self._buffers))
+        state, words = result if self.program.changes_state else (state, result)
+        words.copy_to_host_async()
+        self.unfinished.append(words)
+        return state
+
+    def finish(self) -> None:
+        """Wait for the oldest unfinished call, and put its results in `outputs`."""
+        self._words[...] = self.unfinished.popleft()
 
 
 def fill(destination: Any, source: Any) -> None:

@@ -14,7 +14,7 @@ from canter.algorithms import Algorithm
 from canter.leaf import Array, Leaf
 from canter.nn.adapters import Scales, action_input, scaled_pictures, view
 from canter.nn.distributions import EXCLUDED
-from canter.nn.hardware import configure_jax
+from canter.nn.hardware import Device, acting_device, configure_jax
 from canter.nn.model import is_model, without_training
 from canter.perception import Past
 from canter.replay.reader import Sight, Transitions
@@ -73,17 +73,19 @@ class Policy:
         weights = sum(np.size(leaf) for leaf in jax.tree.leaves(self.agent_state))
         vision = _vision(self.first_state)
         self.work = weights + (vision.products if vision else 0)  # for each observation
+        self.device = acting_device(self.work)
         self.first_scales = Statistics(algorithm, spaces, 1).scales()
         self._actions = ActionMap(spaces.action)
-        self._programs: dict[tuple[str, int], Program] = {}
+        self._programs: dict[tuple[str, int, Device], Program] = {}
 
-    def call(self, function: str, lanes: int) -> Call:
+    def call(self, function: str, lanes: int, device: Device = None) -> Call:
         """One of the methods below that take a state and a moment, ready to run."""
-        if (function, lanes) not in self._programs:
-            self._programs[function, lanes] = Program(
-                getattr(self, function), self.agent_state, self.moment(lanes), lanes * self.work
-            )
-        return Call(self._programs[function, lanes])
+        key = function, lanes, device or self.device
+        if key not in self._programs:
+            example = self.agent_state, self.moment(lanes)
+            program = Program(getattr(self, function), *example, lanes * self.work, key[2])
+            self._programs[key] = program
+        return Call(self._programs[key])
 
     def moment(self, lanes: int) -> Moment:
         """An example, for its shapes and dtypes."""

@@ -11,7 +11,7 @@ from canter.envs.collector import Episode
 from canter.envs.making import Numbering
 from canter.envs.task import Suite
 from canter.nn.adapters import Scales
-from canter.nn.hardware import keep_scratch_memory
+from canter.nn.hardware import acting_device, keep_scratch_memory
 from canter.remote.host import portable
 from canter.steps import Steps
 from canter.training.compiled import fill
@@ -39,7 +39,7 @@ class Block(NamedTuple):
 
 class Actor:
     def __init__(self) -> None:
-        self._cpu = jax.local_devices(backend="cpu")[0]  # a thread's process may have a GPU
+        self._cpu = acting_device()  # a thread's process may have a GPU, which is the learner's
         self._episodes: list[Episode] = []
         self._built: list[Any] = []
 
@@ -50,16 +50,17 @@ class Actor:
         return Survey(lanes.spaces, lanes.tasks, lanes.count, objects)
 
     def compile(self, algorithm: Algorithm, seed: int, budget: int) -> None:
-        with jax.default_device(self._cpu):
-            self._policy = Policy(algorithm, self._lanes.spaces, seed, budget)
-            _ = self._policy.call("explore", self._lanes.count).program.run
+        self._policy = Policy(algorithm, self._lanes.spaces, seed, budget)
+        _ = self._policy.call("explore", self._lanes.count, self._cpu).program.run
         if self._policy.perception.pictures:
             keep_scratch_memory()
 
     def reset(self, entropy: list[int], iterations: int) -> None:
         self._rng = np.random.default_rng(entropy)
         seeds = tuple(self._rng.integers(2**31, size=2).tolist())
-        self._player = Player(self._policy, self._lanes, seeds, self._episodes.append, iterations)
+        self._player = Player(
+            self._policy, self._cpu, self._lanes, seeds, self._episodes.append, iterations
+        )
 
     def step(self, order: Order) -> Block:
         started, lanes, player = time.perf_counter(), self._lanes, self._player

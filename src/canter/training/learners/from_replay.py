@@ -14,6 +14,7 @@ from canter.algorithms import OffPolicy
 from canter.errors import CanterError
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.hardware import is_accelerated, learning_device
 from canter.nn.products import rounding
 from canter.replay.pieces import Pieces
 from canter.replay.reader import Transitions
@@ -25,6 +26,8 @@ from canter.training.learners.learner import Learner, update_key
 from canter.training.policy import Moment
 
 _MOST_UPDATES_IN_A_CALL = 32  # bounds the memory of the batches sent together
+# Storing one step, or drawing one small batch, costs almost as much as doing so for many.
+_MOST_CALLS_DRAWN, _MOST_BYTES_DRAWN = 16, 500_000
 _LOGGED_AT_ONCE = 256  # steps
 
 
@@ -44,7 +47,8 @@ class _Inputs(NamedTuple):
 
 class ReplayLearner(Learner):
     has_replay = True
-    own = ("_delay",)  # what it adds to `kept`
+    free: tuple[str, ...] = (*Learner.free, "_drawn")
+    own = "_delay", "_drawn"  # what it adds to `kept`
 
     def _prepare(self) -> tuple[Store, Call]:
         algorithm, lanes = self.policy.algorithm, self.lanes
@@ -56,6 +60,7 @@ class ReplayLearner(Learner):
         self._most = min(rounds * algorithm.updates, _MOST_UPDATES_IN_A_CALL)
         if algorithm.prioritized:  # each batch is drawn by the errors of the one before
             self._most = 1
+        self._runs_ahead = is_accelerated() and not algorithm.prioritized
         self._wide: Steps | None = None
 
         self.experience = experience = Experience(
@@ -64,12 +69,17 @@ class ReplayLearner(Learner):
         inputs = self._example(self._most * experience.batch)
         call = self._compile(self._updates, inputs, algorithm.batch_size)
         self._columns = jax.tree.leaves((call.inputs.transitions, call.inputs.weight))
+        self._drawn: list[tuple[Array, ...]] = []  # the `_columns` of the next calls
+        fitting = _MOST_BYTES_DRAWN // sum(column.nbytes for column in self._columns)
+        self._calls_drawn = 1 if algorithm.prioritized else min(max(fitting, 1), _MOST_CALLS_DRAWN)
         self._rating = None
         if algorithm.new_priority == "error":
             # A few steps more than the new ones cost little, and batch normalisation needs them.
             self._rated_at_once = min(max(lanes.count, algorithm.train_every, 16), experience.batch)
             inputs = self._example(self._rated_at_once)
-            self._rating = Call(Program(self._errors, self._state_example, inputs, work=0))
+            self._rating = Call(
+                Program(self._errors, self._state_example, inputs, 0, learning_device())
+            )
         return experience.store, call
 
     def pieces(self) -> Pieces:
@@ -147,20 +157,23 @@ class ReplayLearner(Learner):
 
     def _learn(self, due: int) -> int:
         """One compiled call. Returns the updates that it made."""
-        started, inputs, outputs = (
-            time.perf_counter(),
-            self._learning.inputs,
-            self._learning.outputs,
-        )
+        started, inputs = time.perf_counter(), self._learning.inputs
         inputs.first_step[...] = self._warmup + self._delay
-        drawn = self.experience.draw(self._most * self.experience.batch)
-        for column, values in zip(self._columns, jax.tree.leaves(drawn), strict=True):
+        if not self._drawn:
+            self._draw()
+        for column, values in zip(self._columns, self._drawn.pop(), strict=True):
             column[...] = values
         inputs.count[...] = count = min(due, self._most)
         self._update(count, started)
-        if "errors" in outputs:
-            self._write_back(outputs["errors"])
+        if self._algorithm.prioritized:
+            self._write_back(self._learning.outputs["errors"])
         return count
+
+    def _draw(self) -> None:
+        calls = self._calls_drawn
+        drawn = self.experience.draw(calls * self._most * self.experience.batch)
+        pairs = zip(self._columns, jax.tree.leaves(drawn), strict=True)
+        self._drawn = list(zip(*(x.reshape(calls, *to.shape) for to, x in pairs), strict=True))
 
     def _rate(self, starts: Array) -> None:
         """Give new steps the priorities of their own errors, if that is the setting."""

@@ -16,6 +16,7 @@ from canter.errors import CanterError, DivergedError, diverged
 from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.hardware import learning_device
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.pieces import Pieces
 from canter.replay.store import Store
@@ -28,6 +29,7 @@ class Learner(abc.ABC):
     has_replay = False
     is_whole = True
     """Whether its state may be saved, though a lost worker has stopped it."""
+    _runs_ahead = False  # whether an update's results are read only once the next has been sent
     free: tuple[str, ...] = ("_metrics",)
     kept: tuple[str, ...] = (
         *("statistics", "scales", "updates", "learning_seconds", *free),
@@ -118,6 +120,7 @@ class Learner(abc.ABC):
 
     def state(self, with_rows: bool) -> dict[str, Any]:
         """All but the store's rows."""
+        self._finish_updates()
         arrays = dict(zip(self._names, map(np.asarray, self._state), strict=True))
         for name, array in arrays.items():
             if np.isnan(array).any() or ("weights" in name and np.isinf(array).any()):
@@ -141,13 +144,14 @@ class Learner(abc.ABC):
 
     def take_metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""
+        self._finish_updates()
         count, self._updates_reported = self.updates - self._updates_reported, self.updates
         sums, self._metrics = self._metrics, {}
         return {name if "/" in name else f"train/{name}": x / count for name, x in sums.items()}
 
     def _compile(self, update: Callable[..., Any], inputs: Any, batch_size: int) -> Call:
-        work = batch_size * self.policy.work
-        return Call(Program(update, self._state_example, inputs, work, changes_state=True))
+        work, example = batch_size * self.policy.work, self._state_example
+        return Call(Program(update, example, inputs, work, learning_device(), changes_state=True))
 
     def _use(self, scales: Scales) -> None:
         self.scales = scales
@@ -157,14 +161,26 @@ class Learner(abc.ABC):
         """Run the filled update call, which makes `count` gradient steps."""
         inputs = self._learning.inputs
         inputs.stream[...], inputs.updates[...] = self._update_stream, self.updates
-        self._state = self._learning.change(self._state)
         self.updates += count
+        if self._runs_ahead:
+            self._state = self._learning.start(self._state)
+            self._finish_updates(but=1)
+        else:
+            self._state = self._learning.change(self._state)
+            self._add_metrics()
+        self.learning_seconds += time.perf_counter() - started
+
+    def _finish_updates(self, but: int = 0) -> None:
+        while len(self._learning.unfinished) > but:
+            self._learning.finish()
+            self._add_metrics()
+
+    def _add_metrics(self) -> None:
         for name, value in self._learning.outputs["metrics"].items():
             total = float(value)
             if not math.isfinite(total):
                 raise self._diverged(name)
             self._metrics[name] = self._metrics.get(name, 0.0) + total
-        self.learning_seconds += time.perf_counter() - started
 
     def _diverged(self, what: str) -> DivergedError:
         return diverged(self.lanes.steps, what)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from canter.envs.lanes import Lanes
@@ -12,6 +13,7 @@ from canter.envs.revival import Revival, env_state
 from canter.kept import restore, state_of
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.hardware import Device, placed
 from canter.steps import Steps
 from canter.training.compiled import fill
 from canter.training.learners.learner import Learner
@@ -29,6 +31,9 @@ class LocalLearner(Learner):
     @abc.abstractmethod
     def _iterate(self) -> None:
         """Finish an iteration whose steps are on the tape, and begin the next."""
+
+    @abc.abstractmethod
+    def _acting_device(self) -> Device: ...
 
     @property
     def episodes(self) -> int:
@@ -67,8 +72,16 @@ class LocalLearner(Learner):
     def _hire(self, seeds: tuple[int, int], keeps_journal: bool) -> dict[str, Array]:
         self._tape_length = max(_TAPE_STEPS // self.lanes.count, 16)
         self._stored = 0  # iterations on the tape that the store already has
+        self._device = self._acting_device()
+        self._weights: tuple[Any, list[jax.Array]] = None, []  # a state, and its part that acts
         self._player = Player(
-            self.policy, self.lanes, seeds, self._on_episode, self._tape_length, keeps_journal
+            self.policy,
+            self._device,
+            self.lanes,
+            seeds,
+            self._on_episode,
+            self._tape_length,
+            keeps_journal,
         )
         self.collector = self._player.collector
         return dict(self._player.acting.outputs.extras)
@@ -90,5 +103,9 @@ class LocalLearner(Learner):
         self._stored = 0
 
     def _choose(self, rng: np.random.Generator | None = None) -> None:
-        state = self._state
-        self._player.choose([state[position] for position in self._agent_positions], rng)
+        self._player.choose(self._acting_weights(), rng)
+
+    def _acting_weights(self) -> list[jax.Array]:
+        if self._weights[0] is not (state := self._state):
+            self._weights = state, placed([state[x] for x in self._agent_positions], self._device)
+        return self._weights[1]

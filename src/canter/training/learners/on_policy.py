@@ -12,6 +12,7 @@ from canter import nn
 from canter.algorithms import Episodic, OnPolicy, Rollouts
 from canter.leaf import Array
 from canter.nn.adapters import Scales
+from canter.nn.hardware import Device
 from canter.nn.products import rounding
 from canter.perception import Past
 from canter.replay.reader import Reader, Transitions
@@ -38,6 +39,9 @@ class OnPolicyLearner(LocalLearner):
     """Without a memory, a sequence is one step. With one, the store keeps the carry of each."""
 
     kept: tuple[str, ...] = (*LocalLearner.kept, "_first_step", "_previous_step")
+
+    def _acting_device(self) -> Device:
+        return self.policy.device
 
     def _compile_passes(self, rows: int, time: int, lanes: int) -> tuple[Store, Call]:
         """A store of `rows` for each env, and the passes over steps [time, lanes]."""

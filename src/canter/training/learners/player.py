@@ -1,7 +1,8 @@
 """The acting half of training: a policy's exploring actions, sent to lanes by a collector."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from canter.envs.collector import Collector, Episode
 from canter.envs.lanes import Lanes
 from canter.errors import diverged
 from canter.leaf import Array
+from canter.nn.hardware import Device
 from canter.training.policy import Decision, Moment, Policy
 from canter.training.recall import Recall
 
@@ -23,6 +25,7 @@ class Player:
     def __init__(
         self,
         policy: Policy,
+        device: Device,
         lanes: Lanes,
         seeds: tuple[int, int],
         on_episode: Callable[[Episode], None],
@@ -31,7 +34,7 @@ class Player:
     ) -> None:
         """`seeds` are those of the envs and of the actions."""
         self._lanes, self._stream = lanes, seeds[1]
-        self.acting = policy.call("explore", lanes.count)
+        self.acting = policy.call("explore", lanes.count, device)
         self._noise: Array | None = None
         self._recall = Recall(policy, lanes.count) if policy.perception.history else None
         self.collector = Collector(
@@ -58,6 +61,15 @@ class Player:
         if instead is not None:
             decision = Decision(instead, {}, None, decision.carry)
         self.begin(acting.inputs, decision)
+
+    @contextlib.contextmanager
+    def choosing(self, weights: list[jax.Array]) -> Iterator[None]:
+        """`choose`, but the actions are waited for only after the block has sent its own work."""
+        self.describe(self.acting.inputs)
+        self.acting.start(weights)
+        yield
+        self.acting.finish()
+        self.begin(self.acting.inputs, self.acting.outputs)
 
     def describe(self, moment: Moment) -> None:
         if self._recall is None:

@@ -22,14 +22,13 @@ class Bench(NamedTuple):
 def benches(options: RunOptions, runs: int, parallel: int | None) -> list[Bench]:
     """A run needs a core for each process that steps or learns at the same time."""
     need = max(options.workers, options.actors + 1)
-    shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if options.cluster is not None:
         cpus, gpus = cluster.total("CPU"), cluster.total("GPU")
         count = min(runs, parallel or max(min(cpus // need, gpus or cpus), 1))
         resources = {"num_cpus": min(need, cpus // count, cluster.largest("CPU"))}
         resources |= {"num_gpus": 1} if gpus >= count else {}
-        return [Bench(cluster.Cluster(count, **resources), shared)] * count
-    shared[THREADS] = threads()  # as in a single run, which each must equal
+        return [Bench(cluster.Cluster(count, **resources), {})] * count
+    shared = {THREADS: threads()}  # as in a single run, which each must equal
     own, ids = cores(), _gpus()
     count = min(runs, parallel or max(min(len(own) // need, len(ids) or len(own)), 1))
     return [
