@@ -7,7 +7,7 @@ import hypothesis
 import jax
 import pytest
 
-from canter.training import compiled
+from canter.training.acting import compiled
 
 # Most tests compile tiny programs and barely run them. Unoptimised, that takes a third of the time.
 QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}

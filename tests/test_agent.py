@@ -16,7 +16,7 @@ from gymnasium import spaces
 import canter
 from canter import user_code
 from canter.algorithms import OffPolicy
-from canter.training import policy
+from canter.training.acting import policy
 from toys import ALGORITHMS, ROOT, Counting, Sampled, env_for, quiet_run, tiny, trained, weights
 
 SOURCE = Path(canter.__file__).parent

@@ -25,8 +25,8 @@ from canter.replay.store import Store
 from canter.replay.sum_tree import SumTree
 from canter.spaces import Spaces
 from canter.steps import Steps
-from canter.training import keeper
-from canter.training.checkpoint import Checkpoint
+from canter.training.keeping import keeper
+from canter.training.keeping.checkpoint import Checkpoint
 from toys import UNIT, Counting, Sampled, image, quiet_run, table, tiny, trained, weights
 
 FLAT = tiny(canter.DQN, hidden=())

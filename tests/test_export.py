@@ -24,9 +24,9 @@ from canter.spaces import Spaces
 from canter.tasks import Member, TaskSet
 from canter.tools.exporting import check, translation
 from canter.tools.exporting.graph import Graph
-from canter.training.agent import Snapshot
+from canter.training.acting.agent import Snapshot
+from canter.training.acting.policy import Policy
 from canter.training.config import Origin
-from canter.training.policy import Policy
 from toys import ALGORITHMS, ROOT, image, tiny
 
 STORED = ROOT / "tests" / "stored"

@@ -14,7 +14,8 @@ from gymnasium import spaces
 import canter
 from canter.cli.main import main
 from canter.files import trees
-from canter.training import checkpoint, limits
+from canter.training import limits
+from canter.training.keeping import checkpoint
 from toys import ROOT, Sampled, image, quiet_run, tiny, trained, weights
 
 FLAT, CART = tiny(canter.DQN, hidden=()), "CartPole-v1"

@@ -14,7 +14,7 @@ from gymnasium.wrappers import FrameStackObservation
 import canter
 from canter.envs import journal, revival
 from canter.files import trees
-from canter.training import checkpoint
+from canter.training.keeping import checkpoint
 from toys import (
     ALGORITHMS,
     Counting,

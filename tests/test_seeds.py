@@ -92,7 +92,6 @@ def test_runs_share_out_the_cores_and_gpus(options, runs, gpus, cores, monkeypat
     found = benches.benches(RunOptions(**options), runs, None)
     assert [bench.place._cores for bench in found] == cores
     assert [x for bench in found if (x := bench.variables.get("CUDA_VISIBLE_DEVICES"))] == gpus
-    assert {bench.variables["XLA_PYTHON_CLIENT_PREALLOCATE"] for bench in found} == {"false"}
     assert {bench.variables["PJRT_NPROC"] for bench in found} == {"5"}
 
 

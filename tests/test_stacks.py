@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import canter
 from canter.envs.collector import Collector
 from canter.envs.making import EnvRecipe
+from canter.training.acting.policy import Policy
 from canter.training.learners.experience import Experience
 from canter.training.options import RunOptions
 from canter.training.plan import plan
-from canter.training.policy import Policy
 from toys import Counting, image, tiny, trained, weights
 
 

@@ -21,7 +21,7 @@ from canter.nn.exchange import Picture
 from canter.nn.products import rounding
 from canter.pictures import row_axis
 from canter.spaces import Spaces
-from canter.training.policy import Policy
+from canter.training.acting.policy import Policy
 from toys import (
     ALGORITHMS,
     UNIT,

@@ -17,8 +17,8 @@ from canter.cli.main import main
 from canter.envs.making import EnvRecipe
 from canter.envs.task import as_tasks
 from canter.tools import watch as watching
-from canter.training import video, video_file
 from canter.training.evaluation import inherited_envs
+from canter.training.filming import video, video_file
 from toys import ROOT, Counting, tiny, trained
 
 pytestmark = [
@@ -46,7 +46,7 @@ class Fading(Counting):
 
 @pytest.fixture(autouse=True)
 def no_display(monkeypatch):
-    for module in "canter.cli.watch", "canter.tools.watch", "canter.training.camera":
+    for module in "canter.cli.watch", "canter.tools.watch", "canter.training.filming.camera":
         monkeypatch.setattr(f"{module}.has_display", lambda: False)
 
 
@@ -137,7 +137,7 @@ def test_without_a_display_the_command_writes_beside_the_agent(capsys):
 def test_a_notebook_gets_the_video_inline_and_no_file(agent, monkeypatch):
     with pytest.raises(canter.CanterError, match="no display"):
         canter.watch(agent, Fading)
-    monkeypatch.setitem(sys.modules, "ipykernel", gym)
+    monkeypatch.setattr("canter.training.reporting.notebook.is_open", lambda: True)
     html = canter.watch(agent, Fading)._repr_html_()
     assert html.startswith('<video src="data:video/mp4;base64,AAAA') and not list(Path().iterdir())
 

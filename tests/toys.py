@@ -15,10 +15,10 @@ from canter.envs.collector import Collector
 from canter.envs.making import EnvRecipe
 from canter.perception import Perception
 from canter.replay.reader import Reader
+from canter.training.acting.policy import Policy
 from canter.training.learners.experience import Experience
 from canter.training.options import RunOptions
 from canter.training.plan import plan
-from canter.training.policy import Policy
 
 ROOT = Path(__file__).resolve().parent.parent
 ALGORITHMS = list(BUILT_IN.values())

@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from canter.tools.plot import plot
     from canter.tools.tune import tune
     from canter.tools.watch import watch
-    from canter.training.agent import Agent
+    from canter.training.acting.agent import Agent
     from canter.training.agent_file import load
     from canter.training.evaluation import evaluate
     from canter.training.run import Run, interrupted_agent, train
@@ -86,7 +86,7 @@ else:
             "tools.plot": ["plot"],
             "tools.tune": ["tune"],
             "tools.watch": ["watch"],
-            "training.agent": ["Agent"],
+            "training.acting.agent": ["Agent"],
             "training.agent_file": ["load"],
             "training.evaluation": ["evaluate"],
             "training.scores": ["Evaluation"],

@@ -89,6 +89,11 @@ def kept_info(info: dict[str, Any] | None) -> dict[str, Any]:
     return kept
 
 
+def even_part(total: int, most: int) -> int:
+    """The size of each of the fewest equal parts, of at most `most`, that cover `total`."""
+    return -(-total // -(-total // most))
+
+
 def running_sums(values: Array, decay: Array) -> Array:
     """sums[t] = values[t] + decay[t] * sums[t - 1], along the first axis, in log(time) passes."""
     sums, decay = values.astype(np.float64), decay.astype(np.float64)

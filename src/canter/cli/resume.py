@@ -10,8 +10,9 @@ import tyro
 from canter.cli import flags, train
 from canter.errors import CanterError
 from canter.settings import Count, Settings
-from canter.training import config, identity
-from canter.training.folder import stored_config
+from canter.training import config
+from canter.training.keeping import identity
+from canter.training.keeping.folder import stored_config
 from canter.training.seeds.seeds import stored_seeds
 
 

@@ -23,7 +23,7 @@ from canter.envs.task import Envs, as_tasks
 from canter.errors import CanterError, refuse_unknown
 from canter.settings import checked
 from canter.training import config
-from canter.training.folder import LATEST
+from canter.training.keeping.folder import LATEST
 from canter.training.options import RunOptions
 
 _USAGE = "canter train ALGORITHM ENV... [flags]"

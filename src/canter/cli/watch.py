@@ -9,9 +9,9 @@ import canter
 from canter.cli import flags
 from canter.cli.evaluate import AgentFlags
 from canter.settings import Count
-from canter.training.camera import has_display
-from canter.training.folder import LATEST
-from canter.training.video_file import refuse_unless_video
+from canter.training.filming.camera import has_display
+from canter.training.filming.video_file import refuse_unless_video
+from canter.training.keeping.folder import LATEST
 
 
 @dataclass(frozen=True, kw_only=True)

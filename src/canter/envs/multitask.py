@@ -23,7 +23,7 @@ class Multitask(Lanes):
         self.tasks = tasks
         self.longest_episode = max(member.longest_episode for member in members)
         self.can_repeat = all(member.can_repeat for member in members)
-        self._members = members
+        self._members, self._bodies = members, tasks.bodies
         self._rows = [Steps.zeros(x.spaces, 1, x.count, {}).at(0) for x in members]
         self._results = self.spaces.zeros(self.count)
         self._current_of, self._results_of = (
@@ -42,17 +42,15 @@ class Multitask(Lanes):
         return [each for member in self._members for each in member.objects]
 
     def reset(self, seed: int) -> None:
-        assert self.tasks is not None
-        for body, member in zip(self.tasks.bodies, self._members, strict=True):
-            member.reset(seed + body.index * member.count)
-            body.share(member.observation, self._current_of[body.index])
+        for task, member in enumerate(self._members):
+            member.reset(seed + task * member.count)
+            self._show(task)
 
     def step(self, row: Steps, lanes: range) -> list[Ending]:
-        assert self.tasks is not None
         count, endings, parts = len(self._members), [], []
         for lane in lanes[:count]:
             task, last = lane % count, range(lane, lanes.stop, count)[-1]
-            body, member, own = self.tasks.bodies[task], self._members[task], self._rows[task]
+            body, member, own = self._bodies[task], self._members[task], self._rows[task]
             every, copies = slice(task, None, count), range(lane // count, last // count + 1)
             own = own._replace(
                 action=body.own_action(row.action[every]),
@@ -69,7 +67,7 @@ class Multitask(Lanes):
             ended = member.step(own, copies)
             self.steps = member.steps
             endings += [x._replace(lane=x.lane * count + task) for x in ended]
-            body.share(member.observation, self._current_of[task])
+            self._show(task)
             body.share(own.next_observation, self._results_of[task])
         for column, result in zip(row.next_observation, self._results, strict=True):
             column[lanes.start : lanes.stop] = result[lanes.start : lanes.stop]
@@ -80,32 +78,30 @@ class Multitask(Lanes):
         return [result for copies in zip(*results, strict=True) for result in copies]
 
     def call_lane(self, lane: int, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        copy, task = divmod(lane, len(self._members))
-        return self._members[task].call_lane(copy, method, args, kwargs)
+        member, copy = self._find(lane)
+        return member.call_lane(copy, method, args, kwargs)
 
     def track_randomness(self) -> None:
         for member in self._members:
             member.track_randomness()
 
     def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-        copy, task = divmod(lane, len(self._members))
-        return self._members[task].random_states(copy)
+        member, copy = self._find(lane)
+        return member.random_states(copy)
 
     def set_random_states(self, lane: int, states: dict[str, Any]) -> None:
-        copy, task = divmod(lane, len(self._members))
-        self._members[task].set_random_states(copy, states)
+        member, copy = self._find(lane)
+        member.set_random_states(copy, states)
 
     def restart(self, lane: int) -> None:
-        assert self.tasks is not None
-        copy, task = divmod(lane, len(self._members))
-        self._members[task].restart(copy)
-        self.tasks.bodies[task].share(self._members[task].observation, self._current_of[task])
+        member, copy = self._find(lane)
+        member.restart(copy)
+        self._show(lane % len(self._members))
 
     def goal_methods(self, name: str) -> list[Callable[..., Any] | None]:
-        assert self.tasks is not None
         return [
             method and self._unpadding(method, body)
-            for body, member in zip(self.tasks.bodies, self._members, strict=True)
+            for body, member in zip(self._bodies, self._members, strict=True)
             for method in member.goal_methods(name)
         ]
 
@@ -113,9 +109,15 @@ class Multitask(Lanes):
         for member in self._members:
             member.close()
 
+    def _find(self, lane: int) -> tuple[Lanes, int]:
+        copy, task = divmod(lane, len(self._members))
+        return self._members[task], copy
+
+    def _show(self, task: int) -> None:
+        self._bodies[task].share(self._members[task].observation, self._current_of[task])
+
     def _lose(self, task: int, copy: int) -> None:
-        assert self.tasks is not None
-        self.tasks.bodies[task].share(self._members[task].observation, self._current_of[task])
+        self._show(task)
         self.on_lost(copy * len(self._members) + task)
 
     def _unpadding(self, method: Callable[..., Any], body: Body) -> Callable[..., Any]:

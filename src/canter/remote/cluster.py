@@ -18,7 +18,7 @@ from canter.remote.servant import Servant
 
 _ADDRESS = re.compile(r"(?:ray://)?\[?([\w.:-]+?)\]?:(\d{1,5})")
 _SMALLEST_SHARE = 1 / 16  # of a CPU
-_users: list[object] = []  # of a connection that Canter made
+_holders: set[object] = set()  # of a connection that Canter made; the last to leave closes it
 
 
 @contextlib.contextmanager
@@ -32,6 +32,7 @@ def joined(address: str) -> Iterator[None]:
         )
     with needs_extra("cluster", "ray"):
         import ray
+    is_ours, holder = bool(_holders) or not ray.is_initialized(), object()
     if not ray.is_initialized():
         _connect(ray, address, match)
     elif match and not address.startswith("ray://"):
@@ -41,13 +42,13 @@ def joined(address: str) -> Iterator[None]:
                 f"This program has joined the Ray cluster at {present}, not at {address}. Give "
                 'cluster="auto" to use it, or call ray.shutdown() first.'
             )
-    if _users:
-        _users.append(address)
+    if is_ours:
+        _holders.add(holder)
     try:
         yield
     finally:
-        if _users and _users.pop() and len(_users) == 1:
-            _users.clear()
+        _holders.discard(holder)
+        if is_ours and not _holders:
             with _keeping_signals():
                 ray.shutdown()
 
@@ -63,7 +64,6 @@ def _connect(ray: Any, address: str, match: re.Match[str] | None) -> None:
             f"Cannot join a Ray cluster at {address}: {error} (Canter starts none. Check the "
             "address with `ray status`, and set RAY_AUTH_MODE and the token as on its nodes.)"
         ) from error
-    _users.append(ray)
 
 
 @contextlib.contextmanager

@@ -94,6 +94,7 @@ def dumps(value: Any, is_plain: bool) -> bytes:
 
 
 def pickled(method: str, args: tuple[Any, ...]) -> bytes:
+    """`step` is the one method that is called often, and its arguments are never the user's."""
     try:
         return dumps((method, args), is_plain=method == "step")
     except Exception as error:

@@ -13,7 +13,7 @@ from canter.files import atomic
 from canter.settings import checked
 from canter.tools.exporting.ports import Port, Ports
 from canter.training import agent_file
-from canter.training.agent import Agent
+from canter.training.acting.agent import Agent
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from canter.errors import CanterError, needs_extra, refuse_unknown
 from canter.files import atomic
 from canter.settings import Count, checked
+from canter.text import printable
 from canter.tools.plotting import grouping
 from canter.tools.plotting.curves import curve
 from canter.tools.plotting.grouping import Experiment
 from canter.tools.plotting.logged_runs import RETURN, LoggedRun, RunFiles, Series, find_runs
-from canter.training.scores import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

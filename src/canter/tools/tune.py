@@ -19,7 +19,8 @@ from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Count, checked
 from canter.tools.tuning import study as studies
 from canter.tools.tuning.search_space import SearchSpace
-from canter.training import config, identity
+from canter.training import config
+from canter.training.keeping import identity
 from canter.training.options import RunOptions
 from canter.training.seeds.board import Board
 from canter.training.seeds.pool import News, Pool, warn_of

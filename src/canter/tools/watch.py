@@ -2,7 +2,6 @@
 
 import base64
 import os
-import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +11,15 @@ from canter.envs.task import Envs
 from canter.errors import CanterError
 from canter.settings import Count, Range, checked
 from canter.tools.window import window
-from canter.training.agent import Agent
+from canter.training.acting.agent import Agent
 from canter.training.agent_file import load
-from canter.training.camera import has_display
 from canter.training.evaluation import inherited_envs, registered_envs
+from canter.training.filming.camera import has_display
+from canter.training.filming.video import film
+from canter.training.filming.video_file import video_file
 from canter.training.options import Seed
+from canter.training.reporting import notebook
 from canter.training.scores import Evaluation
-from canter.training.video import film
-from canter.training.video_file import video_file
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def watch(
     if out is not None:
         path = Path(out).expanduser()
         return Video(write(path), path)
-    if "ipykernel" in sys.modules:
+    if notebook.is_open():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "agent.mp4")
             return Video(write(path), None, path.read_bytes())

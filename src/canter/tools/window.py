@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from canter.errors import CanterError, needs_extra
 from canter.leaf import Array
-from canter.training.camera import offscreen
-from canter.training.video_file import Show
+from canter.training.filming.camera import offscreen
+from canter.training.filming.video_file import Show
 
 
 class _ClosedError(Exception):

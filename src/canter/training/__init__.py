@@ -11,14 +11,14 @@ from canter.lazy import lazy_names
 __all__ = ["Agent", "Snapshot", "run_trials", "start_learner"]
 
 if TYPE_CHECKING:
-    from canter.training.agent import Agent, Snapshot
+    from canter.training.acting.agent import Agent, Snapshot
     from canter.training.evaluation import run_trials
     from canter.training.learners.start import start_learner
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "agent": ["Agent", "Snapshot"],
+            "acting.agent": ["Agent", "Snapshot"],
             "evaluation": ["run_trials"],
             "learners.start": ["start_learner"],
         },

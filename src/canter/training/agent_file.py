@@ -26,9 +26,9 @@ from canter.nn.model import is_model
 from canter.spaces import MOST_INPUTS
 from canter.tasks import Member, TaskSet, read_descriptor
 from canter.training import config
-from canter.training.agent import Agent, Snapshot
-from canter.training.folder import LATEST
-from canter.training.policy import Policy
+from canter.training.acting.agent import Agent, Snapshot
+from canter.training.acting.policy import Policy
+from canter.training.keeping.folder import LATEST
 from canter.training.space_json import claimed_size, spaces_from_json, spaces_to_json
 
 FORMAT = 3

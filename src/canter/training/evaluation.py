@@ -9,7 +9,7 @@ from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Envs, Task, as_tasks, is_multitask
 from canter.errors import CanterError
 from canter.settings import Count, checked
-from canter.training.agent import Agent
+from canter.training.acting.agent import Agent
 from canter.training.options import Seed
 from canter.training.scores import Evaluation, success_rate
 from canter.training.trials import Trial, build_trials, inherited_recipe, positions

@@ -10,8 +10,8 @@ from canter.errors import CanterError
 from canter.nn.adapters import Scales
 from canter.nn.model import is_model
 from canter.training import agent_file
-from canter.training.agent import Agent
-from canter.training.policy import Policy
+from canter.training.acting.agent import Agent
+from canter.training.acting.policy import Policy
 from canter.training.space_json import spaces_from_json
 
 # Other settings that change a network also change the shapes of its arrays.

@@ -14,11 +14,12 @@ from canter.envs.task import Envs, Suite, Task, as_tasks, is_multitask
 from canter.errors import CanterError
 from canter.remote.crew import Crew
 from canter.spaces import Spaces
-from canter.training import config, identity
+from canter.training import config
 from canter.training.dataset import Dataset
-from canter.training.filming import Videos
+from canter.training.filming.filmer import Videos
 from canter.training.fleet import Fleet
-from canter.training.folder import Folder
+from canter.training.keeping import identity
+from canter.training.keeping.folder import Folder
 from canter.training.limits import refuse_oversized
 from canter.training.options import RunOptions
 from canter.training.staffing import Staffing

@@ -21,12 +21,12 @@ from canter.errors import CanterError, DivergedError, StorageError, WorkerError
 from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Whole, checked
 from canter.training import config
-from canter.training.folder import BEST, LATEST
-from canter.training.keeper import Keeper
+from canter.training.keeping.folder import BEST, LATEST
+from canter.training.keeping.keeper import Keeper
 from canter.training.options import RunOptions
 from canter.training.plan import plan
-from canter.training.progress import Progress
-from canter.training.recorder import Recorder
+from canter.training.reporting.progress import Progress
+from canter.training.reporting.recorder import Recorder
 from canter.training.scores import Evaluation
 from canter.training.signals import deferred_signals, guarded
 

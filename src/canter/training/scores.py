@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from canter.envs.collector import Episode
+from canter.text import printable
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,6 @@ class Evaluation:
             f"Mean return {self.mean:.6g} (deviation {self.std:.3g}) over {len(self.returns)} "
             f"greedy episodes of {statistics.fmean(self.lengths):.0f} steps{success}"
         ) + "".join(f"\n  {printable(name)}: {task}" for name, task in self.tasks.items())
-
-
-def printable(text: str) -> str:
-    """A user's text without the characters that a terminal would obey."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
 
 
 def success_rate(episodes: list[Episode]) -> float | None:

@@ -11,7 +11,7 @@ from canter.remote.crew import Crew, Duty
 from canter.remote.host import Place
 from canter.remote.processes import Processes
 from canter.remote.threads import Threads
-from canter.training.filming import FILMER
+from canter.training.filming.filmer import FILMER
 from canter.training.fleet import ACTOR
 from canter.training.limits import refuse_too_many
 from canter.training.options import RunOptions

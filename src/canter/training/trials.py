@@ -12,6 +12,7 @@ from canter.envs.workers import VectorEnvError, Workers
 from canter.errors import CanterError
 from canter.remote.crew import Crew
 from canter.spaces import Spaces
+from canter.steps import even_part
 from canter.tasks import Body, Member, TaskSet
 from canter.training.config import Origin, restore_arguments
 
@@ -73,11 +74,6 @@ def inherited_recipe(
     return task.recipe(restore_arguments(kept) | arguments, limit)
 
 
-def _emulators_for(episodes: int) -> int:
-    """The fewest that finish in as few rounds as the most would."""
-    return -(-episodes // -(-episodes // _MOST_EMULATORS))
-
-
 def build_trials(
     listed: list[Task],
     recipes: list[EnvRecipe],
@@ -101,7 +97,7 @@ def build_trials(
                 lanes = Workers(hire(recipe), recipe, 1, lambda spaces: 1, apart_from, own)
         if lanes is None:
             # Emulators run on threads. Any other env may be one that cannot be built twice.
-            count = _emulators_for(episodes) if recipe.is_atari else None
+            count = even_part(episodes, _MOST_EMULATORS) if recipe.is_atari else None
             lanes = recipe.build(count, apart_from=apart_from, numbering=own)
         resources.callback(lanes.close)
         if tasks is None:

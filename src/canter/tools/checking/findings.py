@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
-from canter.training.scores import printable
+from canter.text import printable
 
 _OURS = str(Path(__file__).parent.parent)
 

@@ -11,7 +11,7 @@ from canter.errors import CanterError
 from canter.leaf import Array, Leaf
 from canter.tools.exporting.ports import MEMORY, Ports
 from canter.tools.exporting.probes import LANES, Probes, make_probes
-from canter.training.agent import Agent, Snapshot
+from canter.training.acting.agent import Agent, Snapshot
 
 TOLERANCE = 1e-5  # of the action's range
 _BATCH_EDGES = [1, 4]  # each step's probes go in batches of 1, of 3, and of the rest

@@ -13,7 +13,7 @@ from canter.tools.exporting.ports import Ports
 from canter.tools.exporting.step import Step
 from canter.tools.exporting.translation import translate
 from canter.training import agent_file
-from canter.training.agent import Agent
+from canter.training.acting.agent import Agent
 from canter.training.space_json import spaces_to_json
 
 _DESCRIBED = "algorithm", "settings", "seed", "step", "envs"

@@ -10,8 +10,8 @@ from canter.errors import CanterError
 from canter.leaf import Leaf
 from canter.spaces import Spaces
 from canter.tasks import Body, TaskSet
-from canter.training.agent import Snapshot
-from canter.training.agent_input import Bodies
+from canter.training.acting.agent import Snapshot
+from canter.training.acting.agent_input import Bodies
 
 ACTION, MASK, TASK, DESCRIPTOR = "action", "action_mask", "task", "descriptor"
 MEMORY, NEXT_MEMORY = "memory", "next_memory"

@@ -10,7 +10,7 @@ from canter.masks import random_allowed
 from canter.spaces import Spaces
 from canter.tasks import Body
 from canter.tools.exporting.ports import DESCRIPTOR, MASK, TASK, Ports
-from canter.training.agent import Snapshot
+from canter.training.acting.agent import Snapshot
 
 LANES = 16
 _STEPS = 32  # over all tasks

@@ -11,7 +11,7 @@ import numpy as np
 from canter.perception import Past
 from canter.replay.reader import Sight
 from canter.tools.exporting.ports import DESCRIPTOR, MASK, MEMORY, TASK, Ports
-from canter.training.agent import Snapshot
+from canter.training.acting.agent import Snapshot
 
 
 class Step:

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from canter.text import printable
 from canter.tools.plotting.curves import Curve
-from canter.training.scores import printable
 
 # Okabe and Ito's, which readers with any colour blindness can tell apart.
 _COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"

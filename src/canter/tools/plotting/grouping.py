@@ -9,7 +9,7 @@ from typing import Any
 
 from canter.algorithms.registry import BUILT_IN
 from canter.training.config import is_unsaved
-from canter.training.identity import FREE
+from canter.training.keeping.identity import FREE
 
 # Where a run ran and what it reported do not make it another experiment.
 _IGNORED = (FREE - {"steps"}) | {"seed", "info_keys", "algorithm", "env"}

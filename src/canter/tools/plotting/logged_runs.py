@@ -12,7 +12,7 @@ from canter.errors import CanterError
 from canter.leaf import Array
 from canter.tools.plotting.log_tables import Table, as_written
 from canter.training import config
-from canter.training.logs import MONITOR, PROGRESS
+from canter.training.reporting.logs import MONITOR, PROGRESS
 
 RETURN = "return"
 _STEPS, _SECONDS, _MEAN_RETURN = "time/total_timesteps", "time/time_elapsed", "rollout/ep_rew_mean"

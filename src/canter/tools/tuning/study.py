@@ -10,33 +10,27 @@ from typing import Any
 
 from canter.errors import CanterError, needs_extra
 from canter.files import atomic
-from canter.training.folder import CHECKPOINT
-from canter.training.logs import PROGRESS
+from canter.files.lock import ELSEWHERE, LOCK, lock, refuse_unless_empty
+from canter.training.keeping.folder import CHECKPOINT
+from canter.training.reporting.logs import PROGRESS
 
 JOURNAL = "study.log"
-_LOCK = "lock"
-_ELSEWHERE = "Give a new or empty folder as out (--out)."
 _UNPRUNED_TRIALS = 4
 
 
 @contextlib.contextmanager
 def opened(out: Path, setup: dict[str, str], steps: int, seed: int) -> Iterator[Any]:
     """`setup` is all that must be equal for the study to go on. A study of no trials is removed."""
-    import filelock
-
     with needs_extra("canter tune", "tune"):
         import optuna
         from optuna.storages.journal import JournalFileBackend
-    if out.exists() and not (out / JOURNAL).exists() and (out.is_file() or any(out.iterdir())):
-        raise CanterError(f"{out} is already in use, and not by tuning. {_ELSEWHERE}")
+    if not (out / JOURNAL).exists():
+        refuse_unless_empty(out, "tuning")
     with atomic.writing(out):
         out.mkdir(parents=True, exist_ok=True)
         (out / JOURNAL).touch()
     with contextlib.ExitStack() as resources:
-        try:
-            resources.enter_context(filelock.FileLock(out / _LOCK).acquire(blocking=False))
-        except filelock.Timeout:
-            raise CanterError(f"{out} is still being tuned in. {_ELSEWHERE}") from None
+        resources.callback(lock(out, f"{out} is still being tuned in. {ELSEWHERE}"))
         resources.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         (out / f"{JOURNAL}.lock").unlink(missing_ok=True)  # a kill may have left it
@@ -57,14 +51,14 @@ def opened(out: Path, setup: dict[str, str], steps: int, seed: int) -> Iterator[
             for name, value in (dict.fromkeys(stored, "not given") | setup).items()
             if stored.get(name) != value
         ]:
-            raise CanterError(f"{out} holds another study: {'; '.join(differences)}. {_ELSEWHERE}")
+            raise CanterError(f"{out} holds another study: {'; '.join(differences)}. {ELSEWHERE}")
         study.set_user_attr("setup", setup)
         try:
             yield study
         except CanterError:
             if not any(out.glob(f"*/*/{CHECKPOINT}")) and not any(out.glob(f"*/*/{PROGRESS}")):
                 resources.close()
-                for name in JOURNAL, _LOCK:
+                for name in JOURNAL, LOCK:
                     (out / name).unlink(missing_ok=True)
             raise
 

@@ -14,10 +14,10 @@ from canter.nn.adapters import Scales
 from canter.nn.hardware import acting_device, keep_scratch_memory
 from canter.remote.host import portable
 from canter.steps import Steps
-from canter.training.compiled import fill
+from canter.training.acting.compiled import fill
+from canter.training.acting.policy import Policy
 from canter.training.fleet import Survey
 from canter.training.learners.player import Player
-from canter.training.policy import Policy
 
 
 class Order(NamedTuple):

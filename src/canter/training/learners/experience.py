@@ -17,7 +17,7 @@ from canter.replay.reader import Reader, Transitions
 from canter.replay.sampling import Starts
 from canter.replay.store import Store
 from canter.steps import Steps
-from canter.training.policy import Policy
+from canter.training.acting.policy import Policy
 
 Weighted = tuple[Transitions, Array | None]  # the weights are None if every one is 1
 

@@ -20,10 +20,10 @@ from canter.replay.pieces import Pieces
 from canter.replay.reader import Transitions
 from canter.replay.store import Store
 from canter.steps import Steps
-from canter.training.compiled import Call, Program, fill
+from canter.training.acting.compiled import Call, Program, fill
+from canter.training.acting.policy import Moment
 from canter.training.learners.experience import Experience
 from canter.training.learners.learner import Learner, update_key
-from canter.training.policy import Moment
 
 _MOST_UPDATES_IN_A_CALL = 32  # bounds the memory of the batches sent together
 # Storing one step, or drawing one small batch, costs almost as much as doing so for many.

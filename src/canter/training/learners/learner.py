@@ -20,8 +20,8 @@ from canter.nn.hardware import learning_device
 from canter.nn.model import ready_to_train, without_training
 from canter.replay.pieces import Pieces
 from canter.replay.store import Store
-from canter.training.compiled import Call, Program, fill
-from canter.training.policy import Policy, random_key
+from canter.training.acting.compiled import Call, Program, fill
+from canter.training.acting.policy import Policy, random_key
 from canter.training.statistics import Statistics
 
 

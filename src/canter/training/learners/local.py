@@ -15,7 +15,7 @@ from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.nn.hardware import Device, placed
 from canter.steps import Steps
-from canter.training.compiled import fill
+from canter.training.acting.compiled import fill
 from canter.training.learners.learner import Learner
 from canter.training.learners.player import Player
 

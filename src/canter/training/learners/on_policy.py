@@ -17,8 +17,8 @@ from canter.nn.products import rounding
 from canter.perception import Past
 from canter.replay.reader import Reader, Transitions
 from canter.replay.store import Store
-from canter.steps import running_sums
-from canter.training.compiled import Call, fill
+from canter.steps import even_part, running_sums
+from canter.training.acting.compiled import Call, fill
 from canter.training.learners.learner import update_key
 from canter.training.learners.local import LocalLearner
 
@@ -55,13 +55,13 @@ class OnPolicyLearner(LocalLearner):
         self._previous_step = 0
         self._epochs, most = algorithm.passes(time * lanes)
 
-        length = _even_part(time, min(algorithm.sequence_length, most) if algorithm.memory else 1)
+        length = even_part(time, min(algorithm.sequence_length, most) if algorithm.memory else 1)
         positions = np.full((-(-time // length) * length, lanes), -1)
         positions[:time] = np.arange(time * lanes).reshape(time, lanes)
         self._sequences = positions.reshape(-1, length, lanes).swapaxes(1, 2).reshape(-1, length)
         count = len(self._sequences)
         # Even minibatches: a last one of a few steps would get a whole gradient step of noise.
-        size = _even_part(count, count if most >= time * lanes else most // length)
+        size = even_part(count, count if most >= time * lanes else most // length)
         order = np.zeros((self._epochs * -(-count // size), size, length), np.int32)
 
         numbers, scalar = np.zeros((time, lanes), np.float32), np.zeros((), np.int32)
@@ -117,11 +117,6 @@ class OnPolicyLearner(LocalLearner):
         indices = jnp.arange(len(inputs.order), dtype=jnp.int32)
         state, metrics = jax.lax.scan(update, state, (indices, inputs.order))
         return state, {"metrics": {name: values.sum() for name, values in metrics.items()}}
-
-
-def _even_part(total: int, most: int) -> int:
-    """The size of each of the fewest equal parts, of at most `most`, that cover `total`."""
-    return -(-total // -(-total // most))
 
 
 def _as_sequences(view: nn.View, steps: nn.View, positions: jax.Array) -> nn.View:

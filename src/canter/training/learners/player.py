@@ -12,8 +12,8 @@ from canter.envs.lanes import Lanes
 from canter.errors import diverged
 from canter.leaf import Array
 from canter.nn.hardware import Device
-from canter.training.policy import Decision, Moment, Policy
-from canter.training.recall import Recall
+from canter.training.acting.policy import Decision, Moment, Policy
+from canter.training.acting.recall import Recall
 
 
 class Player:

@@ -7,7 +7,8 @@ import numpy as np
 from canter.algorithms import OffPolicy, Rollouts
 from canter.envs.collector import Episode
 from canter.nn.hardware import keep_scratch_memory
-from canter.training.agent import padded
+from canter.training.acting.agent import padded
+from canter.training.acting.policy import Policy
 from canter.training.fine_tuning import starting_point
 from canter.training.learners.from_replay import ReplayLearner
 from canter.training.learners.learner import Learner
@@ -16,7 +17,6 @@ from canter.training.learners.on_policy import EpisodeLearner, RolloutLearner
 from canter.training.learners.shared_replay import SharedReplayLearner
 from canter.training.limits import memory
 from canter.training.plan import Plan
-from canter.training.policy import Policy
 
 _BYTES_OF_A_WEIGHT = 16  # with its gradient and its optimiser's two moments
 

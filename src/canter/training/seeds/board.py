@@ -8,9 +8,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from canter.training.notebook import NotebookDisplay
-from canter.training.progress import SECONDS_BETWEEN_LINES, clock, live_display, scores_text
-from canter.training.scores import printable
+from canter.text import printable
+from canter.training.reporting.notebook import NotebookDisplay
+from canter.training.reporting.progress import (
+    SECONDS_BETWEEN_LINES,
+    clock,
+    live_display,
+    scores_text,
+)
 from canter.training.seeds.pool import News
 
 

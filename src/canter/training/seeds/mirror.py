@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from canter.files import atomic
-from canter.training.checkpoint import STATE
-from canter.training.folder import CHECKPOINT, CONFIG, LOCK
+from canter.files.lock import LOCK
+from canter.training.keeping.checkpoint import STATE
+from canter.training.keeping.folder import CHECKPOINT, CONFIG
 
 
 class Changes(NamedTuple):

@@ -12,7 +12,7 @@ from canter.envs.task import Suite
 from canter.errors import CanterError
 from canter.remote import cluster
 from canter.remote.crew import Duty, Post, Request, close, settled
-from canter.training.folder import Folder
+from canter.training.keeping.folder import Folder
 from canter.training.options import RunOptions
 from canter.training.seeds.benches import Bench, benches
 from canter.training.seeds.mirror import Mirror

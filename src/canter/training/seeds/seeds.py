@@ -16,11 +16,13 @@ from canter.algorithms import Algorithm
 from canter.envs.task import Envs, Suite
 from canter.errors import CanterError, is_mistake
 from canter.files import atomic
+from canter.files.lock import refuse_unless_empty
 from canter.remote.servant import refuse_unguarded_script
 from canter.settings import Count, Range, checked
-from canter.training.logs import csv_bytes
+from canter.text import printable
 from canter.training.options import RunOptions, Seed
-from canter.training.scores import Evaluation, printable
+from canter.training.reporting.logs import csv_bytes
+from canter.training.scores import Evaluation
 from canter.training.seeds.board import Board
 from canter.training.seeds.pool import News, Pool, warn_of
 from canter.training.seeds.runner import Job, Report
@@ -175,10 +177,8 @@ def _first_line(error: Exception) -> str:
 
 def _make_folders(out: Path, seeds: list[int]) -> None:
     """All at once, so that `canter resume` finds the seeds that had not begun."""
-    if out.exists() and not stored_seeds(out) and (out.is_file() or any(out.iterdir())):
-        raise CanterError(
-            f"{out} is already in use, and not by seeds. Give a new or empty folder as out (--out)."
-        )
+    if not stored_seeds(out):
+        refuse_unless_empty(out, "seeds")
     try:
         for seed in seeds:
             (out / f"seed-{seed}").mkdir(parents=True, exist_ok=True)

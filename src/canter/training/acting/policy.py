@@ -19,7 +19,7 @@ from canter.nn.model import is_model, without_training
 from canter.perception import Past
 from canter.replay.reader import Sight, Transitions
 from canter.spaces import Spaces
-from canter.training.compiled import Call, Program
+from canter.training.acting.compiled import Call, Program
 from canter.training.statistics import Statistics
 
 

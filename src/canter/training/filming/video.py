@@ -15,10 +15,10 @@ from canter.envs.making import EnvRecipe
 from canter.envs.seeding import GlobalRandom
 from canter.envs.task import Task
 from canter.leaf import Array
-from canter.training.camera import Camera, Filmed, offscreen, picture_of, rendering_env
+from canter.training.filming.camera import Camera, Filmed, offscreen, picture_of, rendering_env
+from canter.training.filming.video_file import Show, find_ffmpeg, video_file
 from canter.training.scores import Evaluation
 from canter.training.trials import build_trials
-from canter.training.video_file import Show, find_ffmpeg, video_file
 
 _LEAST_SIDE = 256  # smaller frames are enlarged
 _ATARI_RATE = 60

@@ -1,20 +1,20 @@
 """The run folder: what it may hold, and the claim of one process to it."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
 from canter.files import archive, atomic
+from canter.files.lock import ELSEWHERE, LOCK, lock
 from canter.training import config
-from canter.training.logs import EVENTS, MONITOR, PROGRESS
+from canter.training.reporting.logs import EVENTS, MONITOR, PROGRESS
 
 CONFIG = "config.toml"
 LATEST = "agent.safetensors"
 BEST = "best.safetensors"
 CHECKPOINT = "checkpoint"
-LOCK = "lock"
-_ELSEWHERE = "Give a new or empty folder as out (--out)."
 
 
 def stored_config(path: Path) -> dict[str, Any] | None:
@@ -30,7 +30,7 @@ def stored_config(path: Path) -> dict[str, Any] | None:
     if CONFIG in names:
         raise CanterError(
             f"{path} is already in use by a run that has no checkpoint to resume, and Canter never "
-            f"overwrites a run. {_ELSEWHERE} To train its agent further, add start_from "
+            f"overwrites a run. {ELSEWHERE} To train its agent further, add start_from "
             "(--start-from)."
         )
     # config.toml is written last, so without it these are from a run killed before its first step.
@@ -38,7 +38,7 @@ def stored_config(path: Path) -> dict[str, Any] | None:
         ours = [file.name for pattern in (EVENTS, ".*.partial") for file in path.glob(pattern)]
         names -= {CHECKPOINT, MONITOR, *ours}
     if names:
-        raise CanterError(f"{path} is already in use, and Canter never overwrites it. {_ELSEWHERE}")
+        raise CanterError(f"{path} is already in use, and Canter never overwrites it. {ELSEWHERE}")
     return None
 
 
@@ -47,7 +47,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
-        self._lock: Any = None
+        self._unlock: Callable[[], None] = lambda: None
         if stored_config(self.path) is not None:
             self._acquire()
         self.stored = stored_config(self.path)
@@ -58,11 +58,11 @@ class Folder:
             (self.path / CHECKPOINT).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CanterError(
-                f"Cannot write to {self.path}: {error.strerror}. {_ELSEWHERE}"
+                f"Cannot write to {self.path}: {error.strerror}. {ELSEWHERE}"
             ) from None
         self._acquire()
         if stored_config(self.path) is not None:
-            raise CanterError(f"Another run has just taken {self.path}. {_ELSEWHERE}")
+            raise CanterError(f"Another run has just taken {self.path}. {ELSEWHERE}")
 
     def write_config(self, text: str) -> None:
         atomic.remove_partials(self.path)
@@ -77,19 +77,11 @@ class Folder:
         shutil.rmtree(self.path / CHECKPOINT)
 
     def release(self) -> None:
-        if self._lock is not None:
-            self._lock.release()
+        self._unlock()
 
     def _acquire(self) -> None:
-        import filelock  # a twentieth of a second that other callers skip
-
-        lock = filelock.FileLock(self.path / CHECKPOINT / LOCK, thread_local=False)
-        with atomic.writing(self.path):
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise CanterError(
-                    f"{self.path} is already in use by a run that is still training. Stop or close "
-                    "that one, or give another folder as out (--out)."
-                ) from None
-        self._lock = lock
+        self._unlock = lock(
+            self.path / CHECKPOINT,
+            f"{self.path} is already in use by a run that is still training. Stop or close that "
+            "one, or give another folder as out (--out).",
+        )

@@ -14,7 +14,7 @@ from canter.errors import CanterError
 from canter.leaf import Array
 from canter.nn.adapters import Scales
 from canter.tasks import Body, TaskSet
-from canter.training.agent_input import (
+from canter.training.acting.agent_input import (
     Bodies,
     Lead,
     chosen_lanes,
@@ -22,10 +22,10 @@ from canter.training.agent_input import (
     read_columns,
     with_own_channels,
 )
-from canter.training.compiled import Call, fill
+from canter.training.acting.compiled import Call, fill
+from canter.training.acting.policy import Policy
+from canter.training.acting.recall import Recall
 from canter.training.config import Origin
-from canter.training.policy import Policy
-from canter.training.recall import Recall
 
 _WARMING_CALLS = 20  # Python specialises a function's code over its first few calls
 

@@ -7,9 +7,9 @@ from canter.envs.making import EnvRecipe
 from canter.envs.task import Task
 from canter.remote.crew import Crew
 from canter.remote.host import LostError
-from canter.training import video
+from canter.training.filming import video
 
-FILMER = "canter.training.filming:Filmer"
+FILMER = "canter.training.filming.filmer:Filmer"
 VIDEOS = "videos"
 _LONGEST = 3600.0  # seconds
 

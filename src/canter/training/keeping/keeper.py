@@ -14,14 +14,14 @@ from canter.envs.seeding import GlobalRandom
 from canter.errors import CanterError
 from canter.files import archive
 from canter.kept import restore, state_of
+from canter.text import printable
 from canter.training import config
-from canter.training.checkpoint import Checkpoint
-from canter.training.folder import CHECKPOINT, Folder
-from canter.training.identity import AT_START
-from canter.training.logs import Logs
+from canter.training.keeping.checkpoint import Checkpoint
+from canter.training.keeping.folder import CHECKPOINT, Folder
+from canter.training.keeping.identity import AT_START
 from canter.training.options import RunOptions
-from canter.training.recorder import Recorder
-from canter.training.scores import printable
+from canter.training.reporting.logs import Logs
+from canter.training.reporting.recorder import Recorder
 from canter.training.space_json import spaces_from_json, spaces_to_json
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from canter.envs.collector import Episode
 from canter.errors import CanterError
 from canter.kept import restore, state_of
 from canter.remote.crew import Crew
-from canter.training.logs import Logs
-from canter.training.progress import Progress
+from canter.training.reporting.logs import Logs
+from canter.training.reporting.progress import Progress
 from canter.training.scores import Evaluation, success_rate
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from canter.training import notebook
-from canter.training.scores import printable
+from canter.text import printable
+from canter.training.reporting import notebook
 
 SECONDS_BETWEEN_LINES = 5.0
 _SHOWN = {

@@ -10,8 +10,8 @@ from canter.leaf import Array
 from canter.perception import Past
 from canter.replay.reader import Sight
 from canter.tasks import Body
-from canter.training.compiled import fill
-from canter.training.policy import Decision, Policy
+from canter.training.acting.compiled import fill
+from canter.training.acting.policy import Decision, Policy
 
 
 class Recall:

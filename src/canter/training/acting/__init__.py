@@ -1,0 +1,1 @@
+"""A policy as compiled calls, and the agent that users act with."""

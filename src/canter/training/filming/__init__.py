@@ -1,0 +1,1 @@
+"""Episodes as frames and as video files."""

@@ -1,0 +1,1 @@
+"""The run folder: claiming it, its checkpoints, and going on from them."""

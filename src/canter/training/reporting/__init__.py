@@ -1,0 +1,1 @@
+"""What a run says about itself: log files and live displays."""
