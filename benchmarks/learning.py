@@ -1,9 +1,10 @@
 """Check that the defaults learn: the median over seeds of the last agent's greedy score.
 
-python benchmarks/learning.py [--only TEXT ...] [--seeds 0 1 2] [--set NAME=VALUE ...]
+python benchmarks/learning.py [--only TEXT ...] [--seeds 0 1 2] [--set NAME=VALUE ...] [--record]
+
+Each run has one core. With --record, only the rows of docs/results.md are run.
 """
 
-import argparse
 import multiprocessing
 import os
 import statistics
@@ -14,11 +15,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import envs  # noqa: F401  (it registers them)
+import page
 
 import canter
 from canter.cli.flags import env_arguments
 
-EPISODES = 100
 EVALUATION_SEED = 10_000
 
 
@@ -37,13 +38,18 @@ class Row:
     env_args: dict[str, Any] | None = None
     held_out: Any = None  # to evaluate on
     seeds: int | None = None  # at most
+    published: str | None = None  # a row that has it, even empty, is on the results page
+    episodes: int = 100
 
     @property
-    def name(self) -> str:
+    def names(self) -> list[str]:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
-        return (
-            f"{self.algorithm}{'.paper' if self.paper else ''}({settings}) {self.label or self.env}"
-        )
+        algorithm = f"`{self.algorithm}{'.paper' * self.paper}({settings})`"
+        return [algorithm, self.label or self.env, f"{self.steps // 1000:,}k"]
+
+
+def mujoco(algorithm: str, body: str, steps: int, published: str, **more: Any) -> Row:
+    return Row(algorithm, f"{body}-v5", steps, published=published, episodes=20, **more)
 
 
 def with_baseline(row: Row) -> list[Row]:
@@ -63,12 +69,25 @@ JOINTS = [canter.Task(ARM, env_args={"joints": joints}) for joints in (2, 3, 4)]
 WALKERS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 LSTM, PRIORITIES, HINDSIGHT = {"memory": "lstm"}, {"prioritized": True}, {"hindsight": True}
 ROWS = [
-    *(Row(name, "Pendulum-v1", 20_000, -180) for name in ("SAC", "TD3", "DDPG")),
-    *(Row(name, "Pendulum-v1", 20_000, -200) for name in ("SVG", "QTOpt", "TQC", "CrossQ")),
-    *(Row(name, "CartPole-v1", 100_000, 475) for name in ("DQN", "PPO")),
-    *(Row(name, "CartPole-v1", 500_000, 475) for name in ("A2C", "REINFORCE")),
+    mujoco("SAC", "HalfCheetah", 300_000, "8,593; 11,321 at 1M"),
+    mujoco("SAC", "Hopper", 300_000, "2,160; 2,787 at 1M"),
+    mujoco("SAC", "Walker2d", 300_000, "2,470; 4,536 at 1M"),
+    mujoco("SAC", "Ant", 300_000, "3,532; 5,734 at 1M"),
+    mujoco("SAC", "HalfCheetah", 10**6, "11,321; Zoo 9,535", seeds=1),
+    mujoco("SAC", "HalfCheetah", 10**6, "11,321; Zoo 9,535", seeds=1, paper=True),
+    mujoco("TD3", "HalfCheetah", 10**6, "Zoo 9,656", seeds=1),
+    mujoco("PPO", "HalfCheetah", 10**6, "Zoo 5,819", seeds=1),
+    *(
+        Row(name, "Pendulum-v1", 20_000, -180, published="Zoo -151 to -157")
+        for name in ("SAC", "TD3", "DDPG", "TQC")
+    ),
+    *(Row(name, "Pendulum-v1", 20_000, -200, published="") for name in ("SVG", "QTOpt", "CrossQ")),
+    Row("DQN", "CartPole-v1", 100_000, 475, published="Zoo 500 at 50k"),
+    Row("PPO", "CartPole-v1", 100_000, 475, published="Zoo 500"),
+    Row("A2C", "CartPole-v1", 500_000, 475, published="Zoo 500"),
+    Row("REINFORCE", "CartPole-v1", 500_000, 475, published=""),
     Row("DQN", "LunarLander-v3", 500_000, 200),
-    Row("PQN", "CartPole-v1", 200_000, 475),
+    Row("PQN", "CartPole-v1", 200_000, 475, published=""),
     Row("PQN", "LunarLander-v3", 1_000_000, 200),
     Row("PPO", "LunarLander-v3", 1_000_000, 200),
     *(Row(name, "InvertedDoublePendulum-v5", 100_000, 9_000) for name in ("SAC", "TD3")),
@@ -131,7 +150,7 @@ def score(row: Row, seed: int, settings: dict[str, Any]) -> tuple[list[float], f
     agent = canter.train(algorithm, row.env, steps=row.steps, **keywords)
     seconds = time.perf_counter() - started
     result = canter.evaluate(
-        agent, row.held_out or row.env, episodes=EPISODES, seed=EVALUATION_SEED
+        agent, row.held_out or row.env, episodes=row.episodes, seed=EVALUATION_SEED
     )
     tasks = result.tasks.values() or [result]
     return [100 * task.success_rate if row.success else task.mean for task in tasks], seconds
@@ -143,12 +162,13 @@ def take_a_core(cores: Any) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of rows' names")
+    parser = page.parser(__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="try a setting")
     given = parser.parse_args()
-    rows = [row for row in ROWS if any(x.lower() in row.name.lower() for x in given.only)]
+    rows = [row for row in ROWS if page.is_wanted(" ".join(row.names), given)]
+    rows = [row for row in rows if row.published is not None or not given.record]
+    tables = page.Tables(given.record)
     settings = env_arguments(given.set)
 
     context = multiprocessing.get_context("spawn")
@@ -157,8 +177,6 @@ def main() -> int:
     cores = context.Queue()
     for core in available:
         cores.put(core)
-    print("| Algorithm and env | Steps | Each seed | Median | Target | Seconds on one core |")
-    print("|---|---|---|---|---|---|")
     missed = False
     with ProcessPoolExecutor(len(available), context, take_a_core, (cores,)) as pool:
         jobs = [
@@ -172,14 +190,13 @@ def main() -> int:
             is_met = row.target is None or median >= row.target
             missed |= not is_met
             cells = [
-                row.name,
-                f"{row.steps:,}",
                 "; ".join(" / ".join(f"{x:,.0f}{unit}" for x in tasks) for tasks in scores),
                 f"{median:,.0f}{unit}" + ("" if is_met else " MISSED"),
+                row.published or "",
                 "" if row.target is None else f"{row.target:,}{unit}",
                 f"{statistics.median(seconds):.0f}",
             ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            tables.row("scores", row.names, cells)
     return int(missed)
 
 

@@ -42,7 +42,8 @@ def start() -> dict[str, str]:
     return {f"`canter {command}`": seconds(command) for command in commands}
 
 
-def first_update() -> dict[str, str]:
+def first_update() -> list[tuple[str, list[float]]]:
+    """Each run's seconds with a cold cache and with a warm one."""
     program = """import sys, time, canter
 with canter.Run(getattr(canter, sys.argv[1])(), sys.argv[2], steps=20_000, progress=False) as run:
     while not run.updates:
@@ -54,14 +55,14 @@ with canter.Run(getattr(canter, sys.argv[1])(), sys.argv[2], steps=20_000, progr
         variables = os.environ | {"XDG_CACHE_HOME": cache}
         return float(subprocess.check_output(command, env=variables)) - started
 
-    found = {}
+    found = []
     for names in ("SAC", "Pendulum-v1"), ("DQN", "CartPole-v1"), ("PPO", "CartPole-v1"):
         pairs = []
         for _ in range(3):
             with tempfile.TemporaryDirectory() as cache:
                 pairs.append((seconds(cache, *names), seconds(cache, *names)))
-        cold, warm = map(statistics.median, zip(*pairs, strict=True))
-        found[f"First update of {' on '.join(names)}: cold; cached"] = f"{cold:.2f} s; {warm:.2f} s"
+        medians = list(map(statistics.median, zip(*pairs, strict=True)))
+        found.append((", ".join(names), medians))
     return found
 
 

@@ -1,13 +1,14 @@
 """Seconds from process start, with a cold cache, until 10 greedy episodes reach a score.
 
     python benchmarks/races.py [--only TEXT ...] [--seeds 0 1 2] [--runners canter tuned ours]
+        [--record]
 
 Evaluation is not timed. Canter runs its defaults. The peer runs its `tuned` settings, and then
 those of `ours` that it accepts. Run it on an idle machine.
 """
 
-import argparse
 import contextlib
+import itertools
 import math
 import os
 import statistics
@@ -18,12 +19,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import page
 from speed import peers_python, probe
 
 import canter
 from canter.cli.flags import env_arguments
 from canter.training.options import RunOptions
 from canter.training.plan import plan
+
+LIBRARIES = {"canter": "Canter", "sb3": "SB3", "sbx": "SBX"}
+SETTINGS = {"canter": "", "tuned": ", tuned", "ours": ", Canter's settings"}
 
 
 @dataclass(frozen=True)
@@ -96,38 +101,33 @@ def finish(python: Path | str, job: dict[str, Any]) -> tuple[float, float]:
 
 
 def main() -> None:
-    runners = ["canter", "tuned", "ours"]
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of envs' names")
+    runners = list(SETTINGS)
+    parser = page.parser(__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--runners", nargs="+", choices=runners, default=runners)
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="try a setting")
     parser.add_argument("--peers", type=Path, help="a Python that has peers.txt installed")
     given = parser.parse_args()
-    print(
-        "| Race | Runner | Seconds for each seed | Median | Steps | Over Canter's | Floor | Goal |"
-    )
-    print("|---" * 8 + "|")
-    for race in (x for x in RACES if any(part.lower() in x.env.lower() for part in given.only)):
-        canters = math.nan
-        for runner in given.runners:
-            python = sys.executable if runner == "canter" else given.peers or peers_python()
-            job = job_of(race, runner, env_arguments(given.set))
-            seconds, steps = zip(
-                *(finish(python, job | {"seed": x}) for x in given.seeds), strict=True
-            )
-            median = statistics.median(seconds)
-            canters = median if runner == "canter" else canters
+    tables = page.Tables(given.record)
+    peers = sys.executable if given.runners == ["canter"] else given.peers or peers_python()
+    for race in (race for race in RACES if page.is_wanted(race.env, given)):
+        jobs = {name: job_of(race, name, env_arguments(given.set)) for name in given.runners}
+        outcomes: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
+        for seed, name in itertools.product(given.seeds, jobs):  # in turn, to share the noise
+            python = sys.executable if name == "canter" else peers
+            outcomes[name].append(finish(python, jobs[name] | {"seed": seed}))
+            print(race.env, name, f"seed {seed}:", *outcomes[name][-1], file=sys.stderr, flush=True)
+        medians = {name: statistics.median(x for x, _ in own) for name, own in outcomes.items()}
+        for name, job in jobs.items():
+            seconds, steps = zip(*outcomes[name], strict=True)
             cells = [
-                f"{race.env}, {race.score:,}",
-                f"{job['library']} {job['algorithm']}" + f", {runner}" * (runner != "canter"),
                 "; ".join(f"{x:.1f}" for x in seconds),
-                f"{median:.1f}",
-                "; ".join(f"{x:,}" for x in steps),
-                f"{median / canters:.2f}",
-                *(str(x or "") * (runner == "tuned") for x in (race.floor, race.goal)),
+                "; ".join(f"{x / 1000:,.1f}" for x in steps),
+                f"{medians[name] / medians.get('canter', math.nan):.1f}" * (name != "canter"),
+                *(str(x or "") * (name == "tuned") for x in (race.floor, race.goal)),
             ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            runner = f"{LIBRARIES[job['library']]} {job['algorithm']}{SETTINGS[name]}"
+            tables.row("races", [f"{race.env}, {race.score:,}", runner], cells)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Time Canter beside Stable-Baselines3 and SBX at equal settings, and measure its memory.
 
-    python benchmarks/speed.py [--only TEXT ...] [--repeats 3] [--seconds 5]
+    python benchmarks/speed.py [--only TEXT ...] [--repeats 3] [--seconds 5] [--record]
 
-Run it on an idle machine. The first run installs the peers in .venv-peers.
+Beside the rows, --only takes "start" and "costs". Run it on an idle machine. The first
+run installs the peers in .venv-peers.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -16,6 +16,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import page
+
+import canter
 from canter.algorithms.registry import BUILT_IN
 
 HERE = Path(__file__).resolve().parent
@@ -160,7 +163,9 @@ def job_of(row: Row, library: str, seconds: float) -> dict[str, Any]:
     }
 
 
-def compare(row: Row, peers: Path | None, repeats: int, seconds: float) -> bool:
+def compare(
+    row: Row, peers: Path | None, repeats: int, seconds: float, tables: page.Tables
+) -> bool:
     jobs = {"canter": (sys.executable, job_of(row, "canter", seconds))}
     if row.beside:
         jobs["itself"] = sys.executable, job_of(replace(row, **row.beside), "canter", seconds)
@@ -175,39 +180,35 @@ def compare(row: Row, peers: Path | None, repeats: int, seconds: float) -> bool:
     ratio = median["canter"] / max(others, default=float("nan"))
     is_met = not ratio < (row.floor or 0)
     cells = [
-        row.name,
         row.env,
-        f"{median['canter']:,.0f} ({min(rates['canter']):,.0f} to {max(rates['canter']):,.0f})",
+        f"{median['canter']:,.0f}",
         *(f"{median[name]:,.0f}" if name in median else "" for name in (*PEERS, "itself")),
-        f"{ratio:.2f}" + ("" if is_met else " MISSED"),
+        f"{ratio:.2f}" if is_met else f"**{ratio:.2f}**",
         str(row.floor or ""),
         str(row.goal or ""),
+        canter.__version__,
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    tables.row("rates", [row.name], cells)
     return is_met
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of rows' names, or 'costs'")
+    parser = page.parser(__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="timed for each measurement")
     parser.add_argument("--peers", type=Path, help="a Python that has peers.txt installed")
     parser.add_argument("--alone", action="store_true", help="time Canter only")
     given = parser.parse_args()
-
-    def is_wanted(name: str) -> bool:
-        return any(part.lower() in name.lower() for part in given.only)
-
-    met = []
-    if rows := [row for row in ROWS if is_wanted(row.name)]:
+    tables, met = page.Tables(given.record), []
+    if rows := [row for row in ROWS if page.is_wanted(row.name, given)]:
         peers = None if given.alone else given.peers or peers_python()
-        print("| Row | Env | Canter, steps/s | SB3 | SBX | Canter without | Ratio | Floor | Goal |")
-        print("|---" * 9 + "|")
-        met = [compare(row, peers, given.repeats, given.seconds) for row in rows]
-    if is_wanted("costs"):
+        met = [compare(row, peers, given.repeats, given.seconds, tables) for row in rows]
+    if page.is_wanted("start", given):
+        for run, seconds in probe(sys.executable, "probe_cost.py", {"name": "first_update"}):
+            tables.row("start", [run], [f"{x:.2f}" for x in seconds])
+    if page.is_wanted("costs", given):
         print("\n| Cost | Measured |\n|---|---|")
-        for name in "start", "first_update", "replay", "steady":
+        for name in "start", "replay", "steady":
             for cost, measured in probe(sys.executable, "probe_cost.py", {"name": name}).items():
                 print(f"| {cost} | {measured} |", flush=True)
     return 0 if all(met) else 1

@@ -1,12 +1,11 @@
 """Steps a second of every algorithm and feature, with one thing at a time made large.
 
-    python benchmarks/width.py [--only TEXT ...] [--seconds 1]
+    python benchmarks/width.py [--only TEXT ...] [--seconds 1] [--record]
 
 The base has one env of 4 values that costs almost nothing, and two layers of 64. Run it on an idle
 machine.
 """
 
-import argparse
 import csv
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import page
 from envs import Cheap, Noise
 from probe_rate import rate
 from speed import HERE
@@ -98,22 +98,20 @@ def with_replay(rows: int, prioritized: bool, seconds: float) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of rows' names, or 'replay'")
+    parser = page.parser(__doc__)
     parser.add_argument("--seconds", type=float, default=1)
     given = parser.parse_args()
-    print(f"| Row | {' | '.join(COLUMNS)} | Base, by the command |\n" + "|---" * 6 + "|")
+    tables = page.Tables(given.record)
     for name, feature in ROWS:
         label = ", ".join([BUILT_IN[name].__name__, *feature])
-        if any(part.lower() in label.lower() for part in given.only):
+        if page.is_wanted(label, given):
             rates = [by_api(name, feature, given.seconds, **each) for each in COLUMNS.values()]
             rates.append(by_command(name, feature, max(int(rates[0] * given.seconds), 512)))
-            print(f"| {label} | {' | '.join(f'{x:,.0f}' for x in rates)} |", flush=True)
-    if any(part in "replay" for part in given.only):
-        print("\n| SAC's replay | 10 thousand rows | 10 million rows |\n|---|---|---|")
+            tables.row("width", [label], [f"{x:,.0f}" for x in rates])
+    if page.is_wanted("replay", given):
         for label, prioritized in ("Uniform", False), ("Prioritized", True):
             rates = [with_replay(rows, prioritized, given.seconds) for rows in (10**4, 10**7)]
-            print(f"| {label} | {' | '.join(f'{x:,.0f}' for x in rates)} |", flush=True)
+            tables.row("replay", [label], [f"{x:,.0f}" for x in rates])
 
 
 if __name__ == "__main__":

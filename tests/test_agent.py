@@ -216,6 +216,14 @@ def test_stored_agents_of_format_3_open_whole(encoder):
     assert (agent.algorithm.encoder, agent.step) == (encoder, 128)
 
 
+def test_a_stored_agent_of_format_4_opens_whole():
+    """Its critics have batch normalisation."""
+    expected, agent = json.loads((SAMPLES / "format-4.json").read_text()), stored("4-sac")
+    assert np.allclose(agent.act(expected["observations"]), expected["actions"], atol=1e-5)
+    assert np.allclose(agent.q(expected["observations"]), expected["values"], rtol=1e-4)
+    assert (agent.algorithm.batch_norm, agent.step) == (True, 47)
+
+
 def stored(name):
     return canter.load(SAMPLES / f"format-{name}.safetensors", warm=False)
 

@@ -79,3 +79,27 @@ def test_hindsight_is_a_flag_with_or_without_its_strategy(flags, strategy):
     assert main([*command.split(), *flags, "--hidden", "4", "--out", "run"]) == 0
     algorithm = canter.load("run").algorithm
     assert (algorithm.hindsight, algorithm.n_step) == (strategy, 1 if strategy else 3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "norms"),
+    [
+        ("", (True, False)),
+        ("--layer-norm", (False, True)),
+        ("--no-layer-norm", (False, False)),
+        ("--no-batch-norm", (False, True)),
+        ("--paper --batch-norm", (True, False)),
+    ],
+)
+def test_sacs_norms_are_plain_flags(flags, norms):
+    command = f"train sac Pendulum-v1 --steps 20 --eval-every 0 {flags} --hidden 4 --out run"
+    assert main(command.split()) == 0
+    algorithm = canter.load("run", warm=False).algorithm
+    assert (algorithm.batch_norm, algorithm.layer_norm) == norms
+
+
+def test_sacs_batch_normalisation_combines_with_every_feature():
+    features = {key: x for name in FEATURES if name != "lstm" for key, x in FEATURES[name].items()}
+    algorithm = tiny(canter.SAC, batch_norm=True, new_priority="error", **features)
+    envs = [lambda: goal_env(canter.SAC), lambda: goal_env(canter.SAC, joints=3)]
+    assert_trains_and_is_saved(algorithm, envs, 96)

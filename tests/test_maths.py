@@ -16,6 +16,7 @@ import canter
 from canter import nn
 from canter.algorithms import Job
 from canter.nn.adapters import Scales, view
+from canter.nn.layers import BatchNorm
 from canter.nn.model import Layout, is_model, ready_to_train
 from canter.nn.optimizers import Optimizer
 from canter.nn.products import product, rounding
@@ -283,7 +284,7 @@ def test_sac_adds_entropy_to_the_lower_target_and_steers_its_temperature(target_
 
 @pytest.mark.parametrize("cls", [canter.SAC, canter.TD3, canter.SVG])
 def test_an_updates_noise_comes_from_its_key(cls):
-    algorithm, state = linear(cls(), UNIT, critic=([1] * 6,) * 2)
+    algorithm, state = linear(cls(layer_norm=True), UNIT, critic=([1] * 6,) * 2)
     errors = [
         algorithm.update(state, one_step(0.0), jax.random.key(x), START).errors for x in (0, 1, 0)
     ]
@@ -402,6 +403,28 @@ def test_crossq_normalises_now_and_next_together_and_bootstraps_from_itself():
     assert result.errors[0] == pytest.approx(1 + 0.5 * 6 - 2, abs=0.01)
     assert result.state.critic_moments[0][:, 0].tolist() == [1.5 / 2, (1 + 0.25) / 2]
     assert result.state.critic.target_weights is None
+
+
+def test_sacs_target_normalises_now_and_next_together_too():
+    # Observations 1 and 2 become -1 and 1. Q = 2s + 4, and the targets' are 3s + 7 and 3s + 5.
+    scales = [1, 1, 0, 0] * 2
+    algorithm, state = linear(
+        canter.SAC(temperature=0, learn_temperature=False, batch_norm=True),
+        UNIT,
+        critic=(scales + [2, 0, 4] * 2, [*scales, 3, 0, 7, 3, 0, 5]),
+    )
+    result = algorithm.update(state, one_step(0.0), KEY, START)
+    assert result.errors[0] == pytest.approx(1 + 0.5 * 8 - 2, abs=0.01)
+    assert result.state.critic_moments[0][:, 0] == pytest.approx([0.015, 0.99 + 0.0025])
+
+
+def test_the_inputs_scale_and_shift_apply_before_the_first_layer():
+    first = nn.Linear(jnp.array([[2.0], [3]]), jnp.array([1.0]))
+    norms = [BatchNorm(jnp.array([2.0, 1]), jnp.array([1.0, -1])), BatchNorm(1.0, 0.0)]
+    running = [jnp.array([[1.0, 0], [4, 1]]), jnp.array([[0.0], [1]])]
+    body = nn.MLP([first], [None], lambda x: x, 1, norms)
+    # The input 5, 3 is normalised to 2, 3, and then scaled and shifted to 5, 2.
+    assert body(jnp.array([[5.0, 3]]), renorm=nn.Renorm(running)) == pytest.approx(17, abs=0.03)
 
 
 def test_sacs_deviation_keeps_its_bounds():

@@ -273,10 +273,17 @@ def test_a_stored_checkpoint_of_format_2_opens_whole():
         run.advance(80)
 
 
-@pytest.mark.parametrize("name", ["dqn", "ppo", "reinforce", "sac"])
-def test_stored_checkpoints_of_format_1_open_whole(name):
-    """Between them they have priorities, memory, frames, hindsight, tasks and a call."""
-    shutil.copytree(ROOT / "tests" / "stored" / f"checkpoint-1-{name}", "run")
+def test_the_program_that_began_a_run_before_batch_normalisation_still_resumes_it():
+    """As it was written, it leaves layer_norm at its default."""
+    shutil.copytree(ROOT / "tests/stored/checkpoint-2-sac", "run")
+    agent = trained(canter.SAC(hidden=(4,)), "Pendulum-v1", 60, out="run")
+    assert (agent.algorithm.layer_norm, agent.algorithm.batch_norm) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["1-dqn", "1-ppo", "1-reinforce", "1-sac", "3-sac"])
+def test_stored_checkpoints_open_whole(name):
+    """Between them they have priorities, memory, frames, hindsight, tasks, a call and batches."""
+    shutil.copytree(ROOT / "tests" / "stored" / f"checkpoint-{name}", "run")
     stored, before, files = canter.load("run"), checkpoint_contents(), contents("run/checkpoint")
     assert main(["resume", "run", "--steps", "47"]) == 0  # it writes what it has read
     assert not any(file.exists() for file in files if file.name.startswith("rows"))

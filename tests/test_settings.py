@@ -1,5 +1,6 @@
 """Every setting has an effect, or is refused."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -10,7 +11,9 @@ import optax
 import pytest
 
 import canter
-from toys import ALGORITHMS, env_for, quiet_run, tiny, trained, weights
+from canter.training.options import RunOptions
+from canter.training.plan import plan
+from toys import ALGORITHMS, Sampled, env_for, image, quiet_run, tiny, trained, weights
 
 
 def small_encoder(inputs, key):
@@ -72,6 +75,8 @@ CHANGES = {
     "quantiles": 5,
     "dropped": 9,
     "momentum": 0.5,
+    "batch_norm": True,
+    "layer_norm": False,  # from auto
     "renorm_after": 3,
     "adam_beta1": 0.9,
     "q_lambda": 0.1,
@@ -164,6 +169,28 @@ def test_hindsight_changes_only_the_defaults_that_were_left_out():
     assert [(each.gamma, each.n_step) for each in found] == [(0.99, 3), (0.97, 1), (0.99, 3)]
 
 
+@pytest.mark.parametrize(
+    ("settings", "env", "norms"),
+    [
+        ({}, "Pendulum-v1", (True, False)),
+        ({"frames": 2, "prioritized": True}, "Pendulum-v1", (True, False)),
+        ({"layer_norm": True}, "Pendulum-v1", (False, True)),
+        ({"layer_norm": False}, "Pendulum-v1", (False, False)),
+        ({"batch_norm": False}, "Pendulum-v1", (False, True)),
+        ({"batch_size": 8}, "Pendulum-v1", (False, True)),
+        ({"memory": "gru"}, "Pendulum-v1", (False, True)),
+        ({"memory": "gru", "batch_norm": True}, "Pendulum-v1", (True, False)),
+        ({}, goal_arm, (False, True)),
+        ({}, ["Pendulum-v1"] * 2, (False, True)),
+        ({}, lambda: Sampled(image(16, 16)), (False, True)),
+    ],
+)
+def test_sacs_critics_get_one_norm_unless_the_user_chooses(settings, env, norms):
+    with contextlib.ExitStack() as resources:
+        algorithm = plan(canter.SAC(**settings), env, RunOptions(), resources).algorithm
+    assert (algorithm.batch_norm, algorithm.layer_norm) == norms
+
+
 def test_a_short_run_gets_a_short_warm_up_and_a_small_replay():
     with quiet_run(canter.DQN(hidden=(4,)), "CartPole-v1", 60) as run:
         assert (run.algorithm.warmup, run.algorithm.buffer_size) == (30, 120)
@@ -208,6 +235,7 @@ def test_values_take_the_settings_own_types():
         (canter.SAC, {"hindsight_fraction": 1}, "no effect without hindsight"),
         (canter.TQC, {"dropped": 25}, "leaves no quantile"),
         (canter.QTOpt, {"elites": 65}, "elites up to samples"),
+        (canter.SAC, {"batch_size": 1, "batch_norm": True}, "batch_size above 1"),
         (canter.CrossQ, {"batch_size": 1}, "batch_size above 1"),
         (canter.CrossQ, {"optimizer": "sgd", "adam_beta1": 0.9}, "no effect"),
         (canter.TD3, {"ou_theta": 0.5}, "no effect"),

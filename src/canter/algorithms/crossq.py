@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from canter import nn
 from canter.algorithms import EntropyState, MaximumEntropy
 from canter.errors import CanterError
-from canter.lazy import jax, jnp
+from canter.lazy import jax
 from canter.settings import Count, Fraction, Whole
 
 
@@ -75,16 +75,13 @@ class CrossQ(MaximumEntropy):
         next_action, next_log_prob = self.policy(state, batch.next).sample(target_key)
 
         def critic_loss(critic: nn.Network) -> tuple[jax.Array, Any]:
-            # One pass over both halves, so that they are normalised by the same statistics.
-            weight, corrects = jnp.tile(batch.weight, 2), clock.updates >= self.renorm_after
-            renorm = nn.Renorm(state.critic_moments, weight, corrects)
-            both = critic.jointly(
-                [batch.now, batch.next], [batch.action, next_action], renorm=renorm
+            corrects = clock.updates >= self.renorm_after
+            q, next_q, moments = nn.now_and_next(
+                critic, batch, next_action, state.critic_moments, self.momentum, corrects
             )
-            q, next_q = jnp.split(both, 2, -1)  # [2, batch] each
             next_value = jax.lax.stop_gradient(next_q).min(0) - alpha * next_log_prob
-            errors = batch.reward + batch.discount * next_value - q
-            return batch.mean(0.5 * errors**2), (abs(errors).mean(0), renorm.updated(self.momentum))
+            errors = batch.reward + batch.discount * next_value - q  # [2, batch]
+            return batch.mean(0.5 * errors**2), (abs(errors).mean(0), moments)
 
         critic, (errors, moments) = state.critic.minimize(critic_loss, clock)
         state = state._replace(critic=critic, critic_moments=moments)

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import re
 import sys
+import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from canter.by_input import ByInput
 from canter.cli import flags
 from canter.envs.task import Envs, as_tasks
 from canter.errors import CanterError, refuse_unknown
-from canter.settings import checked
+from canter.settings import Auto, checked
 from canter.training import config
 from canter.training.keeping.folder import LATEST
 from canter.training.options import RunOptions
@@ -197,7 +198,7 @@ def _given(
     default = kind(_RunFlags(), unchecked(**defaults))
     parsed: Any = flags.parse(
         kind,
-        _with_values(arguments),
+        _with_values(arguments, _automatic_switches(cls)),
         usage,
         default=default,
         description=_description(cls, defaults),
@@ -212,10 +213,19 @@ def _description(cls: type[Algorithm], defaults: dict[str, Any]) -> str:
     return f"{cls.__doc__}\n\nDefaults that differ on images: {', '.join(pairs) or 'none'}."
 
 
-def _with_values(arguments: Sequence[str]) -> list[str]:
-    """A bare --hindsight switches it on, as a bare --prioritized does."""
+def _automatic_switches(cls: type[Algorithm]) -> list[str]:
+    """The flags of the settings that are True, False or auto."""
+    kinds = typing.get_type_hints(cls)
+    return [name.replace("_", "-") for name, kind in kinds.items() if kind == bool | Auto]
+
+
+def _with_values(arguments: Sequence[str], switches: list[str]) -> list[str]:
+    """A bare --hindsight or --batch-norm switches it on, as a bare --prioritized does."""
+    bare = {"--hindsight": "--hindsight=future"}
+    for name in switches:
+        bare |= {f"--{name}": f"--{name}=True", f"--no-{name}": f"--{name}=False"}
     return [
-        "--hindsight=future" if word == "--hindsight" and following.startswith("-") else word
+        bare.get(word, word) if following.startswith("-") else word
         for word, following in itertools.pairwise([*arguments, "-"])
     ]
 

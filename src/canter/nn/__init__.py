@@ -34,6 +34,7 @@ __all__ = [
     "lowest_share",
     "minimize_together",
     "normal",
+    "now_and_next",
     "quantile_huber",
     "rollout_targets",
     "take",
@@ -62,7 +63,7 @@ if TYPE_CHECKING:
     from canter.nn.layers import MLP, Linear, Network
     from canter.nn.model import Model, minimize_together
     from canter.nn.quantiles import lowest_share, quantile_huber
-    from canter.nn.renorm import Renorm
+    from canter.nn.renorm import Renorm, now_and_next
     from canter.nn.returns import advantages, huber, lambda_returns, rollout_targets
     from canter.nn.search import cross_entropy_search
 else:
@@ -91,7 +92,7 @@ else:
             "layers": ["MLP", "Linear", "Network"],
             "model": ["Model", "minimize_together"],
             "quantiles": ["lowest_share", "quantile_huber"],
-            "renorm": ["Renorm"],
+            "renorm": ["Renorm", "now_and_next"],
             "returns": ["advantages", "huber", "lambda_returns", "rollout_targets"],
             "search": ["cross_entropy_search"],
         },

@@ -1,5 +1,6 @@
 """Every choice that depends on the machine, and every option given to JAX or its compiler."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -49,11 +50,12 @@ def keep_scratch_memory() -> None:
 def is_accelerated() -> bool:
     """Whether updates run on a device that works while Python goes on."""
     configure_jax()
-    return jax.default_backend() != "cpu"
+    return bool(learning_device().platform != "cpu")
 
 
 def learning_device() -> Device:
-    return jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    chosen = jax.config.values["jax_default_device"]  # a device, a platform's name or None
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 def acting_device(work: float = 0) -> Device:
@@ -77,6 +79,12 @@ def pictures_at_once(values_of_each: int) -> int:
     """On a CPU, as many as keep a convolution's values in the cache. More take twice as long."""
     room = 100 * _CACHED_VALUES if is_accelerated() else _CACHED_VALUES
     return max(room // values_of_each, 1)
+
+
+def full_precision(device: Device) -> contextlib.AbstractContextManager[Any]:
+    """Around tracing. A GPU would otherwise round the inputs of float32 products to 11 bits."""
+    is_settled = device.platform == "cpu" or jax.config.values["jax_default_matmul_precision"]
+    return contextlib.nullcontext() if is_settled else jax.default_matmul_precision("highest")
 
 
 def compiler_options(work: int, device: Device) -> dict[str, Any]:

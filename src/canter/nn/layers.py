@@ -59,11 +59,20 @@ class MLP(eqx.Module):
         self, x: Array, action: Array | None = None, renorm: Renorm | None = None
     ) -> Array:
         """An `action` joins the input. It may have a leading axis of candidates."""
-        if action is not None and (action.ndim == x.ndim or renorm or not self.layers):
+        if action is not None and (action.ndim == x.ndim or self.batch_norms or not self.layers):
             x = jnp.broadcast_to(x, (*action.shape[:-1], x.shape[-1]))
             x, action = jnp.concatenate([x, action], -1), None
-        x = self._renormalised(x, 0, renorm)
-        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
+        layers = self.layers
+        if self.batch_norms and layers:
+            # The input's scale and shift go into the weights, so the input needs no gradient.
+            (first, *others), own = layers, self.batch_norms[0]
+            shifted = first.bias + own.bias @ first.weight
+            layers = [Linear(own.scale[:, None] * first.weight, shifted), *others]
+            assert renorm is not None
+            x = renorm(x, jnp.ones_like(own.scale), jnp.zeros_like(own.bias))
+        else:
+            x = self._renormalised(x, 0, renorm)
+        for depth, (layer, norm) in enumerate(zip(layers, self.norms, strict=True)):
             if depth == 0 and action is not None:
                 x = layer.of_pairs(x, action)
             else:

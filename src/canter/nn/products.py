@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
 
-_NEEDS_HELP = jax.__version_info__ < (0, 12)  # with bfloat16; Python 3.11 has no later JAX
+_NEEDS_HELP = jax.__version_info__ < (0, 12)  # Python 3.11 has no later JAX
 _is_rounding = contextvars.ContextVar("is_rounding", default=False)
 
 
@@ -55,9 +55,9 @@ def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[
         return contract(slope, 1, rounded(weight), 1)[: len(x)], contract_rows(rows, slope)
     if weight.shape[1] < weight.shape[0]:
         # A wide, flat result is up to ten times as fast to compute as a tall, thin one.
-        flat: Array = jax.lax.optimization_barrier(jnp.einsum("bo,bi->oi", slope, x))
+        flat: Array = jax.lax.optimization_barrier(contract_rows(slope, x))
         return slope @ weight.T, flat.T
-    return slope @ weight.T, x.T @ slope
+    return slope @ weight.T, contract_rows(x, slope)
 
 
 _product.defvjp(_forward, _backward)
@@ -76,7 +76,7 @@ def contract(left: Array, left_axis: int, right: Array, right_axis: int) -> Arra
 
 def contract_rows(left: Array, right: Array) -> Array:
     """The transpose of `left`, times `right`."""
-    if _NEEDS_HELP and left.dtype == jnp.bfloat16:
+    if _NEEDS_HELP and left.shape[1] > 1:
         return contract(_transposed(left), 1, right, 0)
     return contract(left, 0, right, 0)
 
@@ -87,9 +87,9 @@ def _padded(x: Array) -> Array:
 
 
 def _transposed(x: Array) -> Array:
-    """Older JAX contracts rows in float32, and transposes fast only in a copy of its own."""
+    """Older JAX contracts rows slowly, and transposes fast only in a copy of its own."""
     barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
-    bits = barrier(x.view(jnp.uint16)).T
+    bits = barrier(x.view(f"uint{8 * x.itemsize}")).T
     for order in (1, 0), (0, 1):  # by columns, as it lies; then by rows, which is the copy
         bits = barrier(with_layout_constraint(bits, Layout(order)))
-    return barrier(bits.view(jnp.bfloat16))
+    return barrier(bits.view(x.dtype))

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from canter.nn.exchange import Batch
+
 _EPSILON = 1e-3
 _MOST_RATIO, _MOST_SHIFT = 3.0, 5.0
 
@@ -41,6 +43,27 @@ class Renorm:
     def updated(self, momentum: float) -> list[Array]:
         pairs = zip(self._running, self._seen, strict=True)
         return [momentum * old + (1 - momentum) * jax.lax.stop_gradient(new) for old, new in pairs]
+
+
+def now_and_next(
+    critics: Any,
+    batch: Batch,
+    next_action: Array,
+    running: list[Array] | None,
+    momentum: float = 0.99,
+    corrects: Any = False,
+) -> tuple[Array, Array, list[Array] | None]:
+    """Q [critics, batch] of the stored actions and of the next ones, and new running statistics.
+
+    With batch normalisation it is one pass, so that both have the same statistics. Without, the
+    compiler drops a half that is not used.
+    """
+    if not running:
+        return critics(batch.now, batch.action), critics(batch.next, next_action), running
+    renorm = Renorm(running, jnp.tile(batch.weight, 2), corrects)
+    both = critics.jointly([batch.now, batch.next], [batch.action, next_action], renorm=renorm)
+    q, next_q = jnp.split(both, 2, -1)
+    return q, next_q, renorm.updated(momentum)
 
 
 @jax.custom_vjp

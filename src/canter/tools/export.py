@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from canter.algorithms import Algorithm
 from canter.errors import CanterError, needs_extra
 from canter.files import atomic
@@ -79,14 +77,9 @@ def export(
         raise CanterError(f"{agent!r:.80} is not an agent. Give one, or its folder or file.")
     elif algorithm is not None or encoder is not None:
         raise CanterError("The agent already has its algorithm and encoder. Leave them out.")
-    else:  # a twin compiles afresh, with the precision below
-        rebuild, contents = agent_file.reduce(agent.snapshot)
-        agent = rebuild(*contents)
-    assert isinstance(agent, Agent)
     ports = Ports(agent.snapshot, task, checked("action_mask", action_mask, bool))
     model = build_model(agent, ports)
-    with jax.default_matmul_precision("highest"):  # a GPU rounds its products otherwise
-        match = compare(model, agent.snapshot, ports)
+    match = compare(model, agent.snapshot, ports)
     with atomic.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_whole(path, model)

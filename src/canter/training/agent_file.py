@@ -31,7 +31,7 @@ from canter.training.acting.policy import Policy
 from canter.training.keeping.folder import LATEST
 from canter.training.space_json import claimed_size, spaces_from_json, spaces_to_json
 
-FORMAT = 3
+FORMAT = 4
 _KEY, _KIND = "canter", "agent"
 
 

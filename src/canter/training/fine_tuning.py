@@ -16,6 +16,15 @@ from canter.training.space_json import spaces_from_json
 
 # Other settings that change a network also change the shapes of its arrays.
 _SHAPELESS = ("activation", "frames", "memory")
+_SHAPING = (
+    "hidden",
+    "actor_hidden",
+    "encoder",
+    "layer_norm",
+    "batch_norm",
+    "normalize",
+    "memory_size",
+)
 
 
 def starting_point(source: Any, policy: Policy, env_name: str) -> tuple[Any, Scales, int]:
@@ -37,10 +46,9 @@ def starting_point(source: Any, policy: Policy, env_name: str) -> tuple[Any, Sca
     differing = [key for key in _SHAPELESS if key in settings and settings[key] != ours[key]]
     mismatch = agent_file.mismatch(policy, arrays)
     if mismatch or differing:
-        shaping = "hidden", "actor_hidden", "encoder", "layer_norm", "normalize", "memory_size"
         hints = [
             f"{key}={settings[key]!r}"
-            for key in (*differing, *shaping)
+            for key in (*differing, *_SHAPING)
             if key in settings
             and key in ours
             and agent_file.stored_form(ours[key]) != settings[key]

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.leaf import Array
-from canter.nn.hardware import Device, compiler_options
+from canter.nn.hardware import Device, compiler_options, full_precision
 
 _ALIGNMENT = 64
 
@@ -86,7 +86,8 @@ class Program:
         where = jax.sharding.SingleDeviceSharding(device)
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where) for leaf in leaves]
         jitted = jax.jit(packed, donate_argnums=0 if changes_state else ())
-        lowered = jitted.lower(shapes, *self.inputs.buffers())
+        with full_precision(device):
+            lowered = jitted.lower(shapes, *self.inputs.buffers())
         self._compiled = Future[Any]()
         options = compiler_options(work, device)
         threading.Thread(target=self._compile, args=(lowered, options)).start()

@@ -43,6 +43,8 @@ def essentials(algorithm: Algorithm, env: Any, options: RunOptions) -> dict[str,
 def continued(algorithm: Algorithm, stored: dict[str, Any]) -> Algorithm:
     """Automatic settings keep the values that they got when the run began."""
     began_automatic = stored.keys() & stored["origin"]["automatic"]
+    if "batch_norm" not in stored:  # until checkpoint format 3, SAC's layer_norm was on by default
+        began_automatic |= {"layer_norm"} if stored.get("layer_norm") else set()
     kept = {
         name: stored[name]
         for name, value in algorithm.as_dict().items()
