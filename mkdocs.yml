@@ -34,4 +34,4 @@ nav:
       [algorithms/sac.md, algorithms/tqc.md, algorithms/crossq.md, algorithms/td3.md,
        algorithms/ddpg.md, algorithms/svg.md, algorithms/qtopt.md, algorithms/dqn.md,
        algorithms/pqn.md, algorithms/ppo.md, algorithms/a2c.md, algorithms/reinforce.md]
-  - Reference: [api.md, benchmarks.md, architecture.md, new-algorithm.md]
+  - Reference: [api.md, results.md, benchmarks.md, architecture.md, new-algorithm.md]

@@ -68,6 +68,7 @@ PIXELS = {"observation": "pixels"}
 JOINTS = [canter.Task(ARM, env_args={"joints": joints}) for joints in (2, 3, 4)]
 WALKERS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 LSTM, PRIORITIES, HINDSIGHT = {"memory": "lstm"}, {"prioritized": True}, {"hindsight": True}
+LAYERS = {"layer_norm": True}
 ROWS = [
     mujoco("SAC", "HalfCheetah", 300_000, "8,593; 11,321 at 1M"),
     mujoco("SAC", "Hopper", 300_000, "2,160; 2,787 at 1M"),
@@ -129,7 +130,10 @@ ROWS = [
         held_out=arms([0.35, 0.55, 0.75]),
     ),
     Row("SAC", WALKERS, 300_000, seeds=1, label="walkers together"),
-    *(Row("SAC", env, 100_000, seeds=1, label=f"walkers apart: {env}") for env in WALKERS),
+    *(
+        Row("SAC", env, 100_000, settings=LAYERS, seeds=1, label=f"walkers apart: {env}")
+        for env in WALKERS
+    ),
     # Pictures. Atari's curves come from the command line.
     Row("SAC", ARM, 120_000, 80, success=True, label="Arm from pixels", env_args=PIXELS),
     # Envs without a target, to see how the defaults carry over.
@@ -137,7 +141,9 @@ ROWS = [
     Row("PQN", "Acrobot-v1", 200_000),
     Row("PPO", "Pendulum-v1", 300_000),
     Row("PPO", "Hopper-v5", 500_000),
-    *(Row(name, "LunarLanderContinuous-v3", 60_000) for name in ("SAC", "TD3")),
+    Row("SAC", "LunarLanderContinuous-v3", 60_000, published=""),
+    Row("SAC", "LunarLanderContinuous-v3", 60_000, settings=LAYERS),
+    Row("TD3", "LunarLanderContinuous-v3", 60_000),
 ]
 
 

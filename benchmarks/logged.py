@@ -24,7 +24,9 @@ ENV, BUDGET, LOGGED = "Hopper-v5", 300_000, 20_000
 def race(seed: int, score: float, dataset: Any = None) -> tuple[float, canter.Agent]:
     """The score and the agent of the first evaluation that reaches it, or of the last."""
     keywords = {"seed": seed, "eval_every": 5_000, "eval_episodes": 5, "progress": False}
-    with canter.Run(canter.SAC(), ENV, steps=BUDGET, dataset=dataset, **keywords) as run:
+    with canter.Run(
+        canter.SAC(layer_norm=True), ENV, steps=BUDGET, dataset=dataset, **keywords
+    ) as run:
         is_reached = any(row.get("eval/mean_reward", 0) >= score for row in run)
     start, steps = (
         "logged steps" if dataset else "nothing",

@@ -101,7 +101,10 @@ def seeds(given: argparse.Namespace) -> None:
 def costs(given: argparse.Namespace) -> None:
     """The learner's own processor time, from which its saturation follows."""
     for train_every in 1, 32:
-        algorithm, steps = canter.SAC(train_every=train_every, warmup=100), 4_096 * train_every
+        algorithm, steps = (
+            canter.SAC(layer_norm=True, train_every=train_every, warmup=100),
+            4_096 * train_every,
+        )
         with canter.Run(algorithm, "HalfCheetah-v5", steps=10**6, actors=1, **QUIET) as run:
             run.advance(1_000)
             learner = run._learner

@@ -92,7 +92,7 @@ def test_hindsight_is_a_flag_with_or_without_its_strategy(flags, strategy):
     ],
 )
 def test_sacs_norms_are_plain_flags(flags, norms):
-    command = f"train sac Pendulum-v1 --steps 20 --eval-every 0 {flags} --hidden 4 --out run"
+    command = f"train sac canter/Arm-v0 --steps 20 --eval-every 0 {flags} --hidden 4 --out run"
     assert main(command.split()) == 0
     algorithm = canter.load("run", warm=False).algorithm
     assert (algorithm.batch_norm, algorithm.layer_norm) == norms

@@ -276,7 +276,7 @@ def test_a_stored_checkpoint_of_format_2_opens_whole():
 def test_the_program_that_began_a_run_before_batch_normalisation_still_resumes_it():
     """As it was written, it leaves layer_norm at its default."""
     shutil.copytree(ROOT / "tests/stored/checkpoint-2-sac", "run")
-    agent = trained(canter.SAC(hidden=(4,)), "Pendulum-v1", 60, out="run")
+    agent = trained(canter.SAC(hidden=(4,)), "canter/Arm-v0", 60, out="run")
     assert (agent.algorithm.layer_norm, agent.algorithm.batch_norm) == (True, False)
 
 

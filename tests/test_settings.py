@@ -15,6 +15,8 @@ from canter.training.options import RunOptions
 from canter.training.plan import plan
 from toys import ALGORITHMS, Sampled, env_for, image, quiet_run, tiny, trained, weights
 
+ARM = "canter/Arm-v0"
+
 
 def small_encoder(inputs, key):
     return eqx.nn.MLP(inputs, 5, 4, 1, key=key)
@@ -172,17 +174,18 @@ def test_hindsight_changes_only_the_defaults_that_were_left_out():
 @pytest.mark.parametrize(
     ("settings", "env", "norms"),
     [
-        ({}, "Pendulum-v1", (True, False)),
-        ({"frames": 2, "prioritized": True}, "Pendulum-v1", (True, False)),
-        ({"layer_norm": True}, "Pendulum-v1", (False, True)),
-        ({"layer_norm": False}, "Pendulum-v1", (False, False)),
-        ({"batch_norm": False}, "Pendulum-v1", (False, True)),
-        ({"batch_size": 8}, "Pendulum-v1", (False, True)),
-        ({"memory": "gru"}, "Pendulum-v1", (False, True)),
-        ({"memory": "gru", "batch_norm": True}, "Pendulum-v1", (True, False)),
+        ({}, ARM, (True, False)),
+        ({"frames": 2, "prioritized": True}, ARM, (True, False)),
+        ({"layer_norm": True}, ARM, (False, True)),
+        ({"layer_norm": False}, ARM, (False, False)),
+        ({"batch_norm": False}, ARM, (False, True)),
+        ({"batch_size": 8}, ARM, (False, True)),
+        ({"memory": "gru"}, ARM, (False, True)),
+        ({"memory": "gru", "batch_norm": True}, ARM, (True, False)),
+        ({}, "Pendulum-v1", (False, True)),
         ({}, goal_arm, (False, True)),
-        ({}, ["Pendulum-v1"] * 2, (False, True)),
-        ({}, lambda: Sampled(image(16, 16)), (False, True)),
+        ({}, [ARM] * 2, (False, True)),
+        ({}, lambda: Sampled(image(16, 16), gym.spaces.Box(-1, 1, (2,))), (False, True)),
     ],
 )
 def test_sacs_critics_get_one_norm_unless_the_user_chooses(settings, env, norms):

@@ -21,7 +21,7 @@ class SAC(MaximumEntropy):
     tau: Rate = 0.01
     """The part of the way that the target critics move at each update."""
     batch_norm: bool | Auto = "auto"
-    """Batch normalisation in the critics. auto: for one task's vectors, with no memory or goals."""
+    """Batch normalisation in the critics. auto: in plain runs with several action dimensions."""
     layer_norm: bool | Auto = "auto"  # type: ignore[assignment]  # a flag once resolved
     """Layer normalisation in the critics. auto: where they have no batch normalisation."""
 
@@ -47,7 +47,8 @@ class SAC(MaximumEntropy):
     def automatic(self, job: Job) -> dict[str, Any]:
         spaces = job.spaces
         is_plain = spaces.task is None and not (self.convolves or self.memory or spaces.goals)
-        suits = is_plain and self.batch_size >= _LEAST_BATCH
+        # One action is learned in as few steps without it, and those steps then cost less.
+        suits = is_plain and spaces.action.size > 1 and self.batch_size >= _LEAST_BATCH
         by_batch = suits if self.batch_norm == "auto" else self.batch_norm
         return super().automatic(job) | {"batch_norm": by_batch, "layer_norm": not by_batch}
 
