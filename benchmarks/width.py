@@ -49,8 +49,8 @@ def described(name: str, feature: dict[str, Any], width: int, size: int) -> tupl
 
 
 def timed(run: canter.Run, seconds: float) -> float:
-    """Whole rounds of updates, after the first."""
-    while not run.updates:
+    """Whole rounds of updates, after the first, and after the steps in which envs are watched."""
+    while not run.updates or run.step < 64 * run.options.envs:
         run.advance(256)
     chunk = max(getattr(run.algorithm, "rollout", 1) * run.options.envs, 100)
     chunk = 100 * run.options.envs * 4 if isinstance(run.algorithm, canter.REINFORCE) else chunk

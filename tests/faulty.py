@@ -85,9 +85,18 @@ class Global(gym.Env):
         return [np.random.normal(), random.gauss()], self.bias, np.random.random() < 0.2, False, {}
 
 
+def whole_store(run):
+    """A replay gets its steps in blocks, so first give it those that are still on the tape."""
+    learner = run._learner
+    collector = getattr(learner, "collector", None)
+    if learner.has_replay and collector and collector.recorded > learner._stored:
+        learner.experience.add(*learner._store_tape())
+    return learner.store
+
+
 def audit(run):
     """The stored steps, once each is known to be there once and to follow from the one before."""
-    store = run._learner.store
+    store = whole_store(run)
     rows = np.flatnonzero(store.is_step)
     now, following = (store.observation[0][x % store.size] for x in (rows, rows + store.lanes))
     waiting = 0

@@ -110,7 +110,7 @@ def test_files_that_are_not_agents_are_refused_by_name():
     data = Path("good").read_bytes()
     Path("cut").write_bytes(data[:-9])
     Path("pickled").write_bytes(pickle.dumps({}))
-    Path("newer").write_bytes(data.replace(b'format\\": 3', b'format\\": 9'))
+    Path("newer").write_bytes(data.replace(b'format\\": 4', b'format\\": 9'))
     Path("gutted").write_bytes(data.replace(b"observation_space", b"observation_spade"))
     safetensors.numpy.save_file({"x": np.zeros(1)}, "foreign")
     for name in "cut", "pickled", "newer", "gutted", "foreign", "absent":
@@ -144,7 +144,7 @@ def test_a_users_network_is_trained_and_must_be_named_again(cls, network):
 
 def test_a_copy_of_sac_outside_the_package_trains_and_reloads():
     source = (SOURCE / "algorithms" / "sac.py").read_text()
-    changed = source.replace("next_action).min(0)", "next_action).mean(0)")
+    changed = source.replace("next_q.min(0)", "next_q.mean(0)")
     assert changed != source
     Path("same.py").write_text(source)
     Path("optimist.py").write_text(changed)

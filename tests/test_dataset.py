@@ -8,6 +8,7 @@ import gymnasium as gym
 import minari
 import numpy as np
 import pytest
+from faulty import whole_store
 from minari.data_collector import EpisodeBuffer
 
 import canter
@@ -83,7 +84,7 @@ def test_a_resumed_run_needs_the_data_no_more():
     with quiet_run(
         canter.DQN(hidden=(4,)), "CartPole-v1", 36, out="run", edited=True, dataset="gone"
     ) as run:
-        assert len(run._learner.store) == 11 + 36
+        assert len(whole_store(run)) == 11 + 36
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
 
 _NEEDS_HELP = jax.__version_info__ < (0, 12)  # Python 3.11 has no later JAX
+_THIN = 32 if _NEEDS_HELP else math.inf  # the most outputs of a layer that counts as thin
 _is_rounding = contextvars.ContextVar("is_rounding", default=False)
 
 
@@ -53,7 +55,7 @@ def _backward(rounds: bool, inputs: tuple[Array, Array], slope: Array) -> tuple[
     if rounds:
         rows, slope = rounded(_padded(x)), rounded(_padded(slope))
         return contract(slope, 1, rounded(weight), 1)[: len(x)], contract_rows(rows, slope)
-    if weight.shape[1] < weight.shape[0]:
+    if weight.shape[1] < min(weight.shape[0], _THIN):
         # A wide, flat result is up to ten times as fast to compute as a tall, thin one.
         flat: Array = jax.lax.optimization_barrier(contract_rows(slope, x))
         return slope @ weight.T, flat.T

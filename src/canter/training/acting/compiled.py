@@ -36,7 +36,7 @@ class Packer:
         self._sizes = ends
 
     def buffers(self) -> list[Array]:
-        words = np.zeros(self._sizes[False], np.int32)
+        words = _aligned(4 * self._sizes[False]).view(np.int32)
         return [words, _aligned(self._sizes[True])] if self._sizes[True] else [words]
 
     def unpack(self, buffers: Sequence[Any]) -> Any:
