@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import statistics
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -147,19 +146,17 @@ ROWS = [
 ]
 
 
-def score(row: Row, seed: int, settings: dict[str, Any]) -> tuple[list[float], float]:
-    """Each task's score, and the seconds that training took."""
+def score(row: Row, seed: int, settings: dict[str, Any]) -> list[float]:
+    """Each task's."""
     cls = getattr(canter, row.algorithm)
     algorithm = (cls.paper if row.paper else cls)(**row.settings | settings)
     keywords = {"seed": seed, "env_args": row.env_args, "eval_every": 0, "progress": False}
-    started = time.perf_counter()
     agent = canter.train(algorithm, row.env, steps=row.steps, **keywords)
-    seconds = time.perf_counter() - started
     result = canter.evaluate(
         agent, row.held_out or row.env, episodes=row.episodes, seed=EVALUATION_SEED
     )
     tasks = result.tasks.values() or [result]
-    return [100 * task.success_rate if row.success else task.mean for task in tasks], seconds
+    return [100 * task.success_rate if row.success else task.mean for task in tasks]
 
 
 def take_a_core(cores: Any) -> None:
@@ -190,7 +187,7 @@ def main() -> int:
             for row in rows
         ]
         for row, futures in zip(rows, jobs, strict=True):
-            scores, seconds = zip(*(future.result() for future in futures), strict=True)
+            scores = [future.result() for future in futures]
             median = statistics.median(map(min if row.success else statistics.fmean, scores))
             unit = "%" if row.success else ""
             is_met = row.target is None or median >= row.target
@@ -200,7 +197,6 @@ def main() -> int:
                 f"{median:,.0f}{unit}" + ("" if is_met else " MISSED"),
                 row.published or "",
                 "" if row.target is None else f"{row.target:,}{unit}",
-                f"{statistics.median(seconds):.0f}",
             ]
             tables.row("scores", row.names, cells)
     return int(missed)
