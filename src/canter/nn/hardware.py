@@ -49,20 +49,19 @@ def keep_scratch_memory() -> None:
 
 def is_accelerated() -> bool:
     """Whether updates run on a device that works while Python goes on."""
-    configure_jax()
     return bool(learning_device().platform != "cpu")
 
 
 def learning_device() -> Device:
+    configure_jax()  # asking for a device starts JAX, after which its options are fixed
     chosen = jax.config.values["jax_default_device"]  # a device, a platform's name or None
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 def acting_device(work: float = 0) -> Device:
     """For weights that seldom change: the CPU, unless they are large or JAX may not use it."""
-    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
-    is_small = work < _WORTH_A_GPU
-    return jax.local_devices(backend="cpu")[0] if is_small and has_cpu else learning_device()
+    usual, has_cpu = learning_device(), "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    return jax.local_devices(backend="cpu")[0] if work < _WORTH_A_GPU and has_cpu else usual
 
 
 def placed(arrays: list[Any], device: Device) -> list[jax.Array]:

@@ -12,7 +12,7 @@ from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
 
 _NEEDS_HELP = jax.__version_info__ < (0, 12)  # Python 3.11 has no later JAX
-_THIN = 32 if _NEEDS_HELP else math.inf  # the most outputs of a layer that counts as thin
+_THIN = 32 if _NEEDS_HELP else math.inf  # a layer with fewer outputs counts as thin
 _is_rounding = contextvars.ContextVar("is_rounding", default=False)
 
 
