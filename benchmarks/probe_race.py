@@ -1,5 +1,6 @@
 """One library's run of one race: it prints when the score was reached, and the step."""
 
+import functools
 import importlib
 import json
 import sys
@@ -43,7 +44,9 @@ def peer_race(job: dict[str, Any]) -> Outcome:
                 self.seconds += time.perf_counter() - started
             return not self.is_won
 
-    env, held_out = make_vec_env(job["env"], job["envs"], job["seed"]), make_vec_env(job["env"])
+    # SB3 would ask for rgb_array, with which LunarLander simulates its exhaust, and is far slower.
+    make = functools.partial(make_vec_env, job["env"], env_kwargs={"render_mode": None})
+    env, held_out = make(job["envs"], job["seed"]), make()
     ours = job["settings"]
     if ours["normalize"]:
         env = VecNormalize(env, norm_reward=ours["reward_scale"] == "auto", gamma=ours["gamma"])

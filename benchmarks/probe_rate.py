@@ -97,6 +97,14 @@ def rate(work: Callable[[], object], size: int, seconds: float) -> float:
     return done / elapsed
 
 
+def warmed_up(run: Any) -> int:
+    """Train a `canter.Run` past its first update. Returns steps that make whole rollouts."""
+    # An env's first steps are slower, while Canter watches for draws from `random`.
+    while not run.updates or run.step < 64 * run.options.envs:
+        run.advance(64)
+    return max(getattr(run.algorithm, "rollout", 1) * run.options.envs, 64)
+
+
 def main() -> None:
     job = json.loads(sys.argv[1])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 import page
-from probe_rate import rate
+from probe_rate import rate, warmed_up
 from races import RACES
 from speed import ROWS
 
@@ -50,9 +50,7 @@ def share_of_products(run: canter.Run, steps: int) -> float:
 
 def shares(algorithm: canter.Algorithm, env: str, envs: int | None, duration: float) -> list[str]:
     with canter.Run(algorithm, env, steps=10**6, envs=envs, eval_every=0, progress=False) as run:
-        while not run.updates:
-            run.advance(8)
-        chunk = max(getattr(run.algorithm, "rollout", 1) * run.options.envs, 64)
+        chunk = warmed_up(run)
         products = share_of_products(run, chunk)
         learner, seconds = run._learner, collections.defaultdict(float)
         timing(learner.lanes, "step", seconds, "env")

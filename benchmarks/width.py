@@ -15,7 +15,7 @@ from typing import Any
 
 import page
 from envs import Cheap, Noise
-from probe_rate import rate
+from probe_rate import rate, warmed_up
 from speed import HERE
 
 import canter
@@ -49,11 +49,8 @@ def described(name: str, feature: dict[str, Any], width: int, size: int) -> tupl
 
 
 def timed(run: canter.Run, seconds: float) -> float:
-    """Whole rounds of updates, after the first, and after the steps in which envs are watched."""
-    while not run.updates or run.step < 64 * run.options.envs:
-        run.advance(256)
-    chunk = max(getattr(run.algorithm, "rollout", 1) * run.options.envs, 100)
-    chunk = 100 * run.options.envs * 4 if isinstance(run.algorithm, canter.REINFORCE) else chunk
+    chunk = warmed_up(run)
+    chunk = 400 * run.options.envs if isinstance(run.algorithm, canter.REINFORCE) else chunk
     return rate(lambda: run.advance(chunk), chunk, seconds)
 
 
