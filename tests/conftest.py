@@ -4,7 +4,6 @@ import shutil
 import tempfile
 
 import hypothesis
-import jax
 import pytest
 
 from canter.training.acting import compiled
@@ -12,8 +11,6 @@ from canter.training.acting import compiled
 # Most tests compile tiny programs and barely run them. Unoptimised, that takes a third of the time.
 QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 FULL = {"xla_backend_optimization_level": 3}
-if jax.__version_info__ < (0, 12):
-    QUICK["xla_cpu_use_fusion_emitters"], FULL["xla_cpu_use_fusion_emitters"] = "false", True
 
 if "PYTEST_XDIST_WORKER" not in os.environ:  # other processes inherit these
     os.environ["XLA_FLAGS"] = " ".join(f"--{name}={value}" for name, value in QUICK.items())

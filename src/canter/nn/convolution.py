@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from canter.nn.products import contract, contract_rows, is_rounding, product, rounded
+from canter.nn.products import contract, is_rounding, product, rounded
 
 
 def fold(x: Array, row_axis: int, stride: int, size: tuple[int, int]) -> Array:
@@ -66,7 +66,7 @@ def _backward(rounds: bool, kept: tuple[Array, Array], slope: Array) -> tuple[Ar
     patches = jax.lax.optimization_barrier(jnp.concatenate(shifted, -1)).view(padded.dtype)
     patches = patches.reshape(-1, height * width * outputs)
     to_x = contract(patches, 1, _ready(weight.swapaxes(2, 3).reshape(-1, inputs), rounds), 0)
-    to_weight = contract_rows(_ready(x.reshape(-1, inputs), rounds), patches)
+    to_weight = contract(_ready(x.reshape(-1, inputs), rounds), 0, patches, 0)
     return to_x.reshape(x.shape), jnp.moveaxis(to_weight.reshape(inputs, height, width, -1), 0, 2)
 
 
