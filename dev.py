@@ -19,10 +19,10 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 PINS = "constraints.txt"
-TESTED = "[atari,ray,plot,video,onnx,tune,minari]"  # the extras that the tests need
+TESTED = "-e", ".[atari,ray,plot,video,onnx,tune,minari]"  # the extras that the tests need
 
 
-def install(purpose: str, extras: str = "", group: str = "") -> None:
+def install(purpose: str, *requirements: str, group: str = "") -> None:
     """Skipped while the project's requirements and place are what they were last time."""
     import tomllib  # not before the version check
 
@@ -36,7 +36,7 @@ def install(purpose: str, extras: str = "", group: str = "") -> None:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     packages = tomllib.loads(project)["dependency-groups"][group] if group else []
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-c", PINS]
-    if subprocess.call([*pip, "-e", f".{extras}", *packages], cwd=ROOT, stdout=sys.stderr):
+    if subprocess.call([*pip, *requirements, *packages], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)
 
@@ -50,24 +50,28 @@ def run(*arguments: str, cwd: "Path | None" = None) -> int:
 
 
 def main() -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("Canter needs Python 3.11 or later.")
+    if sys.version_info < (3, 14):
+        sys.exit("Canter needs Python 3.14 or later.")
     command, *rest = sys.argv[1:] or [""]
     if command == "canter":
-        install("core")
+        install("core", "-e", ".")
         return run("-m", "canter", *rest)
     if command == "test":
-        install("tools", TESTED, group="dev")
-        return run("-m", "pytest", "-n", "auto", "--maxprocesses", "8", *rest, cwd=ROOT)
+        install("tools", *TESTED, group="dev")
+        workers = "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"
+        return run("-m", "pytest", *workers, *rest, cwd=ROOT)
     if command == "check":
-        install("tools", TESTED, group="dev")
+        install("tools", *TESTED, group="dev")
         checks = ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]
         return max(run("-m", *check, cwd=ROOT) for check in checks)
     if command == "docs":
-        install("tools", TESTED, group="dev")
+        install("tools", *TESTED, group="dev")
         return run("-m", "mkdocs", "build", "--strict", cwd=ROOT)
     if command == "benchmark" and rest:
-        install("all", "[all]", group="benchmarks")
+        install("all", "-e", ".[all]", group="benchmarks")
+        # Box2D has no wheel. Its build, here and for the peers, uses the SWIG just installed.
+        os.environ["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
+        install("box2d", "--no-build-isolation", "box2d-py")
         return run(str(ROOT / "benchmarks" / f"{rest[0]}.py"), *rest[1:])
     print(__doc__, file=sys.stderr)
     return 2

@@ -95,7 +95,7 @@ def test_a_rebuilt_tree_has_the_very_same_sums():
     twin.leaves[:] = tree.leaves
     twin.rebuild()
     assert tree.totals == twin.totals
-    assert all(map(np.array_equal, tree._levels, twin._levels))
+    assert all(map(np.array_equal, tree._levels, twin._levels, strict=True))
 
 
 def row_files():

@@ -168,7 +168,7 @@ def test_a_layout_splits_what_it_joined():
     layout = Layout(arrays)
     blocks = layout.join(arrays, np.concatenate)
     assert len(blocks) == 3
-    assert all(map(np.array_equal, layout.split(blocks), arrays))
+    assert all(map(np.array_equal, layout.split(blocks), arrays, strict=True))
 
 
 @pytest.mark.parametrize(("rounds", "error"), [(False, 1e-5), (True, 0.01)])

@@ -102,6 +102,7 @@ OF_FEATURES = {
 OF_PICTURES = {"value_weight": None}  # see test_vision.py
 # What some settings need before they can matter.
 CONTEXT = {
+    **{(cls, "precision"): {"hidden": (8, 8)} for cls in ALGORITHMS},  # the first never rounds
     # So early, every error is beyond the default delta, where only its sign counts.
     **{
         (canter.DQN, name): {"huber_delta": 100}

@@ -214,7 +214,9 @@ def test_pictures_combine_with_the_other_features(algorithm):
     with quiet_run(algorithm, [arm(2), arm(3)], 48, envs=1) as run:
         first = run.agent
         run.advance(48)
-    assert not any(map(np.array_equal, first.snapshot.weights, run.agent.snapshot.weights))
+    assert not any(
+        map(np.array_equal, first.snapshot.weights, run.agent.snapshot.weights, strict=True)
+    )
     assert run.agent.act(noise(16, 16, 3), task=1).shape == (3,)
 
 

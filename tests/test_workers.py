@@ -97,6 +97,14 @@ def test_an_index_that_the_user_gives_stays():
         assert run.call("index") == [9, 9]
 
 
+def test_an_env_may_be_annotated_with_names_that_only_type_checkers_import():
+    def make(index: Absent = 0) -> Absent:  # noqa: F821
+        return Numbered(index=index)
+
+    with quiet_run(FLAT, make, envs=2) as run:
+        assert run.call("index") == [0, 1]
+
+
 def faulty_run(fault, where, always=False, **keywords):
     arguments = {"fault": fault, "where": where, "always": always}
     keywords = {

@@ -116,7 +116,7 @@ class Sampled(gym.Env):
 
 def tiny(cls, paper=False, **settings):
     """An algorithm that updates early and compiles quickly."""
-    small = {"hidden": (8, 8), "batch_size": 8, "warmup": 8, "rollout": 8, "epochs": 2}
+    small = {"hidden": (8,), "batch_size": 8, "warmup": 8, "rollout": 8, "epochs": 2}
     names = {field.name for field in dataclasses.fields(cls)}
     settings = {name: x for name, x in small.items() if name in names} | settings
     return cls.paper(**settings) if paper else cls(**settings)

@@ -1,8 +1,6 @@
 """Defaults that differ when the observation holds a picture."""
 
-from typing import Any, TypeVar
-
-Value = TypeVar("Value", int, float, str, tuple[int, ...])
+from typing import Any
 
 
 class ByInput:
@@ -28,7 +26,7 @@ class _Str(ByInput, str): ...
 class _Tuple(ByInput, tuple[int, ...]): ...
 
 
-def by_input(usual: Value, *, images: Any) -> Value:
+def by_input[Value: (int, float, str, tuple[int, ...])](usual: Value, *, images: Any) -> Value:
     """The default `usual`, which becomes `images` on an env that gives pictures."""
     kinds: dict[type, Any] = {int: _Int, float: _Float, str: _Str, tuple: _Tuple}
     marked = kinds[type(usual)](usual)

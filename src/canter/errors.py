@@ -47,8 +47,9 @@ def diverged(step: int, what: str) -> DivergedError:
 
 
 def missing_extra(needed_by: str, extra: str) -> CanterError:
+    tools = ", which is built with SWIG and a C++ compiler" if extra == "box2d" else ""
     return CanterError(
-        f"{needed_by} needs Canter's {extra} extra. In Canter's folder, run: "
+        f"{needed_by} needs Canter's {extra} extra{tools}. In Canter's folder, run: "
         f'pip install ".[{extra}]"'
     )
 

@@ -20,7 +20,7 @@ _ROUNDING = 1e-5
 def each_row(method: Method, *arguments: Any) -> list[Any]:
     """A method that runs elsewhere has `each`, which takes all the rows in one message."""
     each = getattr(method, "each", None)
-    return list(map(method, *arguments) if each is None else each(*arguments))
+    return list(map(method, *arguments, strict=True) if each is None else each(*arguments))
 
 
 class GoalFunction:
@@ -83,8 +83,8 @@ class GoalFunction:
 
     def _numbers(self, results: Any, count: int) -> Array:
         try:
-            numbers = np.asarray(results, np.float64).reshape(count)
-        except (TypeError, ValueError):
+            numbers: Array = np.asarray(results, np.float64).reshape(count)
+        except TypeError, ValueError:
             numbers = np.array(np.nan)
         if not abs(numbers).max(initial=0) < LARGEST_VALUE:
             raise CanterError(

@@ -78,7 +78,7 @@ class Leaf:
         try:
             for key in self.path:
                 value = value[key]
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise InvalidValueError(
                 f"{self.name} is missing. Give every member that the space declares."
             ) from None
@@ -111,7 +111,7 @@ class Leaf:
             array = np.asarray(value)
             if array.dtype.kind not in "biuf":
                 array = np.asarray(value, np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InvalidValueError(
                 f"{self.name} is {value!r:.80}, not an array of numbers of shape {shape}. "
                 "Make the value and the space agree."

@@ -21,7 +21,7 @@ def blocked_choices(
         values = np.asarray(mask).reshape(*lead, sum(counts))
         blocked: Array = values == 0
         is_valid = values.dtype == bool or (blocked | (values == 1)).all()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         is_valid = False
     if not is_valid:
         raise InvalidValueError(

@@ -120,7 +120,7 @@ def _convert(value: Any, annotation: Any) -> Any:
         if isinstance(value, Sequence) and not isinstance(value, str):
             kinds = parts[:1] * len(value) if parts[-1] is ... else parts
             if len(kinds) == len(value):
-                return tuple(map(_convert, value, kinds))
+                return tuple(map(_convert, value, kinds, strict=True))
     elif origin is dict:
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return dict(value)

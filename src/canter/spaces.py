@@ -130,7 +130,7 @@ class Spaces:
             flat = rng.integers(low, high, shape, endpoint=True)
         return flat.astype(leaf.dtype).reshape(count, *leaf.shape)
 
-    def difference(self, other: "Spaces") -> str | None:
+    def difference(self, other: Spaces) -> str | None:
         """Why an agent made for these spaces cannot act in the `other`, if it cannot."""
         ours, theirs = ({x.name: x.describe() for x in each.leaves} for each in (self, other))
         for name in ours | theirs:
@@ -143,7 +143,7 @@ class Spaces:
             return f"the action space is {yours.space}, not {mine.space}"
         return None
 
-    def reordering(self, other: "Spaces") -> str | None:
+    def reordering(self, other: Spaces) -> str | None:
         """Networks read a Dict's members by position, so equal members in another order differ."""
         ours, theirs = (", ".join(leaf.name for leaf in each.leaves) for each in (self, other))
         return None if ours == theirs else f"its members are in the order {theirs}, not {ours}"

@@ -34,7 +34,7 @@ class Steps(NamedTuple):
         extras: dict[str, Array],
         carries: int = 0,
         keeps_info: bool = False,
-    ) -> "Steps":
+    ) -> Steps:
         """`extras` gives an example [lane, ...] of each."""
         return cls(
             observation=spaces.zeros(time, lanes),
@@ -49,7 +49,7 @@ class Steps(NamedTuple):
             info=np.empty((time, lanes), object) if keeps_info else None,
         )
 
-    def put(self, lanes: slice, steps: "Steps") -> None:
+    def put(self, lanes: slice, steps: Steps) -> None:
         """Write `steps` into the first rows of these lanes. What they lack is left as it is."""
         pairs: list[tuple[Any, Any]] = [
             *zip(self.observation, steps.observation, strict=True),
@@ -60,7 +60,7 @@ class Steps(NamedTuple):
         for column, values in pairs:
             column[: len(steps.reward), lanes] = values
 
-    def at(self, time: int | slice) -> "Steps":
+    def at(self, time: int | slice) -> Steps:
         """A view of part of the time axis. An int drops the axis."""
         return Steps(
             [leaf[time] for leaf in self.observation],

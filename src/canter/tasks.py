@@ -185,7 +185,7 @@ def read_descriptor(values: Any) -> Descriptor:
         return None
     try:
         array = np.asarray(values, np.float64).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.empty(0)
     if not array.size or not (abs(array) < 1e30).all():
         raise CanterError(f"The descriptor is {values!r:.80}. Give a list of finite numbers.")

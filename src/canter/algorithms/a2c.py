@@ -1,7 +1,5 @@
 """Advantage Actor-Critic: the synchronous form of A3C (Mnih et al., 2016)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """What every algorithm has: the shared settings and the functions that the core calls."""
 
-from __future__ import annotations
-
 import abc
 import dataclasses
 import math

@@ -1,7 +1,5 @@
 """CrossQ (Bhatt et al., 2024)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al., 2016)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """What DDPG and TD3 share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 

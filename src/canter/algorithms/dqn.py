@@ -1,7 +1,5 @@
 """Deep Q-Network (Mnih et al., 2015), with double Q-learning and the dueling head."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

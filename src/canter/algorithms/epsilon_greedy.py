@@ -1,7 +1,5 @@
 """What DQN and PQN share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

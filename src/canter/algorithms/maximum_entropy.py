@@ -1,7 +1,5 @@
 """What SAC, TQC and CrossQ share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

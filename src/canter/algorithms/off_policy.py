@@ -1,7 +1,5 @@
 """The base of algorithms that learn from a replay. The core reads its settings; no maths does."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 

@@ -1,7 +1,5 @@
 """The bases of algorithms that learn from the steps of their current policy."""
 
-from __future__ import annotations
-
 import abc
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """What PPO, A2C and REINFORCE share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self

@@ -1,7 +1,5 @@
 """Proximal Policy Optimisation (Schulman et al., 2017)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Parallelised Q-Network (Gallici et al., 2025)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

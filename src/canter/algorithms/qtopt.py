@@ -1,7 +1,5 @@
 """QT-Opt (Kalashnikov et al., 2018)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 

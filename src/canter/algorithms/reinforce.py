@@ -1,7 +1,5 @@
 """REINFORCE (Williams, 1992)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

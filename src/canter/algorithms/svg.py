@@ -1,7 +1,5 @@
 """Stochastic Value Gradients without a model, SVG(0) (Heess et al., 2015)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 

@@ -1,7 +1,5 @@
 """Truncated Quantile Critics (Kuznetsov et al., 2020)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

@@ -39,7 +39,7 @@ class AgentFlags(Settings):
     encoder: str | None = None
     """file.py:name, if it was trained with your own network."""
 
-    def load(self) -> tuple["canter.Agent", Envs]:
+    def load(self) -> tuple[canter.Agent, Envs]:
         from canter.training.evaluation import registered_envs  # it imports JAX
 
         agent = canter.load(self.path, self.algorithm, self.encoder, warm=False)

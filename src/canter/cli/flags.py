@@ -2,21 +2,19 @@
 
 import ast
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from canter.errors import CanterError
 
-Flags = TypeVar("Flags")
-
 EnvArguments = Annotated[
     tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE")
 ]
 
 
-def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) -> Flags:
+def parse[Flags](kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) -> Flags:
     """Exits with status 2 on a usage error, and with 0 after `--help`."""
     registry = ConstructorRegistry()
     registry.primitive_rule(_rule)
@@ -30,7 +28,9 @@ def parse(kind: type[Flags], arguments: Sequence[str], usage: str, **more: Any) 
     )
 
 
-def parse_known(kind: type[Flags], arguments: Sequence[str], usage: str) -> tuple[Flags, list[str]]:
+def parse_known[Flags](
+    kind: type[Flags], arguments: Sequence[str], usage: str
+) -> tuple[Flags, list[str]]:
     """Also the arguments that are not its own."""
     parsed: Any = parse(kind, arguments, usage, return_unknown_args=True)
     return parsed
@@ -50,7 +50,7 @@ def env_arguments(pairs: Sequence[str]) -> dict[str, Any]:
             raise CanterError(f"--env-arg takes KEY=VALUE, such as gravity=9.8, not {pair!r}.")
         try:
             arguments[key] = ast.literal_eval(text.title() if text in ("true", "false") else text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             arguments[key] = text
     return arguments
 

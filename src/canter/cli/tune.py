@@ -60,7 +60,7 @@ def _entry(text: str) -> tuple[str, Any]:
     name, _, values = text.partition("=")
     try:
         entry = ast.literal_eval(values if "[" in values else values.replace(":", ","))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         entry = None
     if not (isinstance(entry, list) or ":" in values) or entry is None:
         raise CanterError(

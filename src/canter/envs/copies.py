@@ -112,7 +112,7 @@ class Copies(Lanes):
         return self._streams[lane].call(found, *args, **kwargs) if callable(found) else found
 
     def track_randomness(self) -> None:
-        self._randomness = list(map(Randomness, self.envs, self._streams))
+        self._randomness = list(map(Randomness, self.envs, self._streams, strict=True))
 
     def random_states(self, lane: int) -> tuple[dict[str, Any] | None, dict[str, Any]]:
         return self._before_reset[lane], self._randomness[lane].states()

@@ -179,7 +179,7 @@ def read_rewards(value: Any, count: int) -> Array:
     """Rewards in any numeric form as floats [count]."""
     try:
         rewards = np.asarray(value, np.float64).reshape(count)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         rewards = np.full(count, np.nan)
     if not abs(rewards).max() < LARGEST_VALUE:
         raise InvalidValueError(f"the reward is {value!r:.80}. Give one finite number a step.")

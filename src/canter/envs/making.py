@@ -1,5 +1,6 @@
 """From whatever a user calls an env to lanes."""
 
+import annotationlib
 import contextlib
 import functools
 import importlib
@@ -270,7 +271,9 @@ def _look_in_working_folder() -> None:
 def _takes_index(make: Callable[..., Any]) -> bool:
     with contextlib.suppress(ValueError, TypeError):  # a compiled class may have no signature
         is_bound = "index" in getattr(make, "keywords", ())
-        return "index" in inspect.signature(make).parameters and not is_bound
+        # Its annotations may name what is imported only for type checkers.
+        signature = inspect.signature(make, annotation_format=annotationlib.Format.STRING)
+        return "index" in signature.parameters and not is_bound
     return False
 
 

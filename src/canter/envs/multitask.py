@@ -123,7 +123,9 @@ class Multitask(Lanes):
     def _unpadding(self, method: Callable[..., Any], body: Body) -> Callable[..., Any]:
         def on_own_goals(call: Any, achieved: Array, desired: Array, info: Any) -> Any:
             assert self.spaces.goals is not None
-            goals = map(body.own_leaf, self.spaces.goals, map(np.asarray, (achieved, desired)))
+            goals = map(
+                body.own_leaf, self.spaces.goals, map(np.asarray, (achieved, desired)), strict=True
+            )
             return call(*goals, info)
 
         unpadding = functools.partial(on_own_goals, method)

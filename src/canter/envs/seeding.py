@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
+from numpy.random import get_bit_generator, set_bit_generator
 
 _WATCHED_STEPS = 50
 

@@ -111,5 +111,7 @@ class Suite:
     def _together(self, names: list[str], built: list[Lanes]) -> Multitask:
         for lanes, name in zip(built, names, strict=True):
             lanes.name = name
-        members = map(Member, names, (lanes.spaces for lanes in built), self.descriptors)
+        members = map(
+            Member, names, (lanes.spaces for lanes in built), self.descriptors, strict=True
+        )
         return Multitask(TaskSet(list(members)), built)

@@ -126,7 +126,7 @@ class Worker:
     def goal(self, task: int, name: str, by_row: bool, arguments: Sequence[Any]) -> Any:
         [method] = self._lanes[task].goal_methods(name)
         assert method is not None
-        return list(map(method, *arguments)) if by_row else method(*arguments)
+        return list(map(method, *arguments, strict=True)) if by_row else method(*arguments)
 
     def close(self) -> None:
         close_all([env for envs in self._envs.values() for env in envs])

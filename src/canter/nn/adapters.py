@@ -94,7 +94,7 @@ def _spread(moment: Array, task: Array | None, values: Array) -> Array:
 
 def _one_hot(leaf: Leaf, flat: Array) -> Array:
     entry = np.repeat(np.arange(leaf.size), leaf.counts)
-    choice = np.concatenate(list(map(np.arange, leaf.low, leaf.high + 1)))
+    choice = np.concatenate(list(map(np.arange, leaf.low, leaf.high + 1, strict=True)))
     return ((flat if leaf.size == 1 else flat[..., entry]) == choice).astype(jnp.float32)
 
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from canter.perception import Past
-
-State = TypeVar("State")
 
 
 class Picture(NamedTuple):
@@ -105,7 +103,7 @@ class Clock:
         """Whether a multiple of `steps` environment steps has passed since the last update."""
         return self.step // steps > self.previous_step // steps
 
-    def every(self, updates: int, change: Callable[[State], State], state: State) -> State:
+    def every[State](self, updates: int, change: Callable[[State], State], state: State) -> State:
         """`change(state)` in one of each `updates` updates, the first included; else `state`."""
         if updates == 1:
             return change(state)
@@ -120,7 +118,7 @@ class Choice(NamedTuple):
     noise: Array | None = None  # handed to the next `act`; zero at each episode's start
 
 
-class Update(NamedTuple, Generic[State]):
+class Update[State](NamedTuple):
     """The result of `update`."""
 
     state: State

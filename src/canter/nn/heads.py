@@ -1,7 +1,5 @@
 """Heads: from a batch of features to policies and values."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import equinox as eqx

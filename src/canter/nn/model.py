@@ -94,9 +94,7 @@ class Model:
         assert self.target_weights is not None
         return self.layout.network(self.layout.split(self.target_weights))
 
-    def minimize(
-        self, loss: Callable[[Any], tuple[Array, Any]], clock: Clock
-    ) -> tuple["Model", Any]:
+    def minimize(self, loss: Callable[[Any], tuple[Array, Any]], clock: Clock) -> tuple[Model, Any]:
         """One gradient step on `loss(network) -> (loss, other)`. Returns the model and `other`."""
 
         def losses(network: Any) -> tuple[list[Array], Any]:
@@ -106,7 +104,7 @@ class Model:
         [model], other = minimize_together([self], losses, clock)
         return model, other
 
-    def track(self, tau: float | Array) -> "Model":
+    def track(self, tau: float | Array) -> Model:
         """Move the target a fraction `tau` of the way to the network."""
         assert self.target_weights is not None
         pairs = zip(self.target_weights, self.weights, strict=True)

@@ -1,7 +1,5 @@
 """Optimisers by name, or a user's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Convolutional encoders: from raw pictures to features."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -33,7 +33,7 @@ class Duty:
 class Request:
     """A call of a method of a host's object."""
 
-    def __init__(self, post: "Post", method: str, seconds: float) -> None:
+    def __init__(self, post: Post, method: str, seconds: float) -> None:
         self.post, self.method, self.seconds = post, method, seconds
         self.is_done = self.is_lost = False
         self.answer: Any = None

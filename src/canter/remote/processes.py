@@ -122,7 +122,7 @@ class _Process(Host):
     def receive(self) -> Any:
         try:
             answer = self._channel.receive()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             status = self._status()
             if status is None:
                 raise LostError("stopped answering") from None

@@ -85,7 +85,7 @@ class Hindsight:
         """Its store is empty."""
         self._open_since[:] = self.store.cursor
 
-    def substitute(self, rows: Array) -> "Substitution":
+    def substitute(self, rows: Array) -> Substitution:
         """New goals for some of the steps at `rows` [count]."""
         store, lanes = self.store, self.store.lanes
         chosen = np.flatnonzero(self._rng.random(len(rows)) < self._fraction)

@@ -92,7 +92,7 @@ class Replay:
             raise CanterError(f"The reward is {reward}. Give a finite number.")
         for column, value in zip(step.observation, now, strict=True):
             column[...] = value
-        follows_on = all(map(np.array_equal, step.observation, step.next_observation))
+        follows_on = all(map(np.array_equal, step.observation, step.next_observation, strict=True))
         if not (follows_on or step.ended.item()):
             self._store.cut(0)
         for column, value in zip(step.next_observation, following, strict=True):

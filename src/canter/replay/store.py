@@ -37,7 +37,9 @@ class Store:
         rows = -(-capacity // lanes) + 1  # in each lane
         kept_rows = -(-rows // carry_every)
         self.size = kept_rows * carry_every * lanes
-        self.carry = np.zeros((kept_rows * lanes, carries), "f4" if carry_every == 1 else "f2")
+        self.carry: Array = np.zeros(
+            (kept_rows * lanes, carries), "f4" if carry_every == 1 else "f2"
+        )
         self.cursor = np.arange(lanes)  # [lane]: the id that the lane's next step gets
         self.used = 0  # only rows before this position have been written
         self.observation = [

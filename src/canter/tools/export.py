@@ -37,7 +37,7 @@ class Export:
             for x in ports
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
         how = f"within {self.error:.1g} of the action's range" if self.error else "exactly"
         match = f"It matches the agent on {self.probes - self.ties} of {self.probes} probes, {how}."
         if self.ties:

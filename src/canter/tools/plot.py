@@ -37,7 +37,7 @@ def plot(
     labels: Sequence[str] = (),
     title: str | None = None,
     out: _Path | None = None,
-) -> "Figure":
+) -> Figure:
     """Draw the runs in and below some folders, with a panel for each env or task and column.
 
     Seeds of one experiment make one curve: their interquartile mean, with a 95% bootstrap interval.

@@ -53,7 +53,7 @@ def store_argument(value: Any) -> Any:
         return {"path": str(value)}
     try:
         is_literal = ast.literal_eval(repr(value)) == value
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         is_literal = False
     return {"python": repr(value)} if is_literal is True else unsaved(value)
 

@@ -1,7 +1,5 @@
 """A training run: its schedule of logs, evaluations and saves."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import math

@@ -15,11 +15,11 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     success_rate: float | None
-    tasks: dict[str, "Evaluation"] = field(default_factory=dict)
+    tasks: dict[str, Evaluation] = field(default_factory=dict)
     """For a list of envs, each one's own result by its name, in their order."""
 
     @classmethod
-    def of_tasks(cls, tasks: dict[str, "Evaluation"]) -> "Evaluation":
+    def of_tasks(cls, tasks: dict[str, Evaluation]) -> Evaluation:
         """The tasks have as many episodes each, so the mean is also the mean over tasks."""
         rates = [task.success_rate for task in tasks.values() if task.success_rate is not None]
         return cls(
@@ -30,7 +30,7 @@ class Evaluation:
         )
 
     @classmethod
-    def of_dict(cls, stored: dict[str, Any]) -> "Evaluation":
+    def of_dict(cls, stored: dict[str, Any]) -> Evaluation:
         """The inverse of `dataclasses.asdict`."""
         tasks = {name: cls.of_dict(task) for name, task in stored["tasks"].items()}
         return cls(stored["returns"], stored["lengths"], stored["success_rate"], tasks)

@@ -25,7 +25,7 @@ class Finding:
     """Otherwise it is a warning, about something that may be meant."""
 
     @classmethod
-    def of_error(cls, error: Exception) -> "Finding":
+    def of_error(cls, error: Exception) -> Finding:
         if isinstance(error, CanterError):  # its last sentence is the repair
             cause, _, repair = str(error).rpartition(". ")
             return cls("invalid", f"{cause}." if cause else repair, repair)

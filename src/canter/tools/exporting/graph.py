@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -25,11 +25,11 @@ class Tensor:
     dtype: np.dtype[Any]
     stored_shape: Shape  # a reshape costs no node until something reads its result
 
-    def reshape(self, shape: Sequence[int]) -> "Tensor":
+    def reshape(self, shape: Sequence[int]) -> Tensor:
         return replace(self, shape=tuple(shape))
 
 
-Value: TypeAlias = Tensor | Array  # an array is a constant, and has no batch axis
+type Value = Tensor | Array  # an array is a constant, and has no batch axis
 
 
 class UnsupportedError(Exception):

@@ -38,7 +38,7 @@ def _broadcast(graph: Graph, equation: Any, x: Value) -> Value:
 def _slice(graph: Graph, equation: Any, x: Value) -> Value:
     options = equation.params
     strides = options["strides"] or [1] * len(x.shape)
-    spans = map(range, options["start_indices"], options["limit_indices"], strides)
+    spans = map(range, options["start_indices"], options["limit_indices"], strides, strict=True)
     return graph.cut(x, dict(enumerate(spans)))
 
 
@@ -101,7 +101,7 @@ def _pad(graph: Graph, equation: Any, x: Value, filling: Value) -> Value:
     if between.any() or isinstance(filling, Tensor) or x.dtype == bool:
         return _rearranged(graph, equation, x, filling)
     ends = x.shape + np.minimum(high, 0)
-    x = graph.cut(x, dict(enumerate(map(range, np.maximum(-low, 0), ends))))
+    x = graph.cut(x, dict(enumerate(map(range, np.maximum(-low, 0), ends, strict=True))))
     if x.shape == _shape(equation):
         return x
     widths = integers([0, *low, 0, *high]).clip(0)

@@ -30,7 +30,7 @@ class Experiment:
     automatic: frozenset[str] = frozenset()
 
     @classmethod
-    def of_config(cls, config: dict[str, Any]) -> "Experiment":
+    def of_config(cls, config: dict[str, Any]) -> Experiment:
         name, env = _text(config["algorithm"]).rpartition(":")[2], config["env"]
         origin = config["origin"] if isinstance(config.get("origin"), dict) else {}
         tasks = dict(enumerate(env)) if isinstance(env, list) else {}
@@ -42,7 +42,7 @@ class Experiment:
         return cls(shown, settings, frozenset(origin.get("automatic", ())))
 
     @classmethod
-    def of_path(cls, path: Path, given: list[Path], env: str) -> "Experiment":
+    def of_path(cls, path: Path, given: list[Path], env: str) -> Experiment:
         """Named by its path from the folders `given`, less any seed's number and the env."""
         homes = [x.absolute() for x in given]
         root = Path(os.path.commonpath([*homes, path.absolute()]))
@@ -51,7 +51,7 @@ class Experiment:
         above = (_without_seed(part, env) for part in reversed(root.resolve().parts))
         return cls("/".join(filter(None, names[1:])) or next(filter(None, above), "run"))
 
-    def differences(self, other: "Experiment") -> list[str]:
+    def differences(self, other: Experiment) -> list[str]:
         """Settings that one lacks are newer than it, but an env's argument had its default."""
         ours, theirs = self.settings, other.settings
         return [

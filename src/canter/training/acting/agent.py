@@ -201,12 +201,12 @@ class Agent:
 
         agent_file.save(self.snapshot, path)
 
-    def __copy__(self) -> "Agent":
+    def __copy__(self) -> Agent:
         twin = Agent(self.snapshot)  # nothing in a snapshot ever changes
         twin._recall = copy.deepcopy(self._recall)
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Agent":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Agent:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:

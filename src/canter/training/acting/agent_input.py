@@ -58,7 +58,7 @@ def read_columns(spaces: Spaces, observation: Any, mask: Any) -> tuple[list[Arra
     first = spaces.leaves[0]
     try:
         shape = np.shape(first.pick(observation))
-    except (ValueError, InvalidValueError):
+    except ValueError, InvalidValueError:
         shape = ()  # ragged, or a key is missing: reading it says so
     lead = shape[:1] if len(shape) == len(first.shape) + 1 else ()
     try:

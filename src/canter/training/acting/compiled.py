@@ -83,7 +83,7 @@ class Program:
             words = self.outputs.pack(outputs)
             return (jax.tree.leaves(result[0]), words) if changes_state else words
 
-        where = jax.sharding.SingleDeviceSharding(device)
+        where = jax.sharding.make_single_device_sharding(device)
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where) for leaf in leaves]
         jitted = jax.jit(packed, donate_argnums=0 if changes_state else ())
         with full_precision(device):

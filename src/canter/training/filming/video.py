@@ -36,7 +36,7 @@ def refuse_unless_recordable(recipes: list[EnvRecipe]) -> None:
 
 
 def record(
-    agent: "training.Agent", listed: list[Task], recipes: list[EnvRecipe], path: Path, seed: int
+    agent: training.Agent, listed: list[Task], recipes: list[EnvRecipe], path: Path, seed: int
 ) -> Evaluation:
     """One episode of each task, in turn, as an MP4 or a GIF."""
     with video_file(path) as show:
@@ -44,7 +44,7 @@ def record(
 
 
 def film(
-    agent: "training.Agent",
+    agent: training.Agent,
     listed: list[Task],
     recipes: list[EnvRecipe],
     show: Show,

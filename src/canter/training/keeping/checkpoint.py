@@ -5,11 +5,11 @@ only after that are the files that it no longer lists removed.
 """
 
 import math
+from compression import zstd
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 
 import canter
 from canter.files import archive, atomic, trees
@@ -82,7 +82,7 @@ def _packed(column: Any) -> Any:
     """Compressing pictures takes less time than writing them would."""
     if column.dtype != np.uint8 or column.ndim < 3:
         return column
-    data = zstandard.ZstdCompressor(level=-1).compress(column.data)
+    data = zstd.compress(column.data, level=-1)
     return {"zstd": np.frombuffer(data, np.uint8), "shape": column.shape}
 
 
@@ -93,7 +93,7 @@ def _unpacked(column: Any) -> Any:
     if size > 2**31:
         raise ValueError(f"it claims {size:,} bytes of pictures")
     try:
-        data = zstandard.ZstdDecompressor().stream_reader(column["zstd"].data).read(size)
-    except zstandard.ZstdError as error:
+        data = zstd.ZstdDecompressor().decompress(column["zstd"].data, max_length=size)
+    except zstd.ZstdError as error:
         raise ValueError(error) from None
     return np.frombuffer(data, np.uint8).reshape(column["shape"])

@@ -1,7 +1,5 @@
 """Keeping a run in its folder: when a checkpoint is due, what it holds, and going on from it."""
 
-from __future__ import annotations
-
 import math
 import sys
 import time

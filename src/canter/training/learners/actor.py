@@ -57,9 +57,9 @@ class Actor:
 
     def reset(self, entropy: list[int], iterations: int) -> None:
         self._rng = np.random.default_rng(entropy)
-        seeds = tuple(self._rng.integers(2**31, size=2).tolist())
+        first, second = self._rng.integers(2**31, size=2).tolist()
         self._player = Player(
-            self._policy, self._cpu, self._lanes, seeds, self._episodes.append, iterations
+            self._policy, self._cpu, self._lanes, (first, second), self._episodes.append, iterations
         )
 
     def step(self, order: Order) -> Block:

@@ -1,7 +1,5 @@
 """What a run reports: episodes and rows, to the folder and the display."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import math

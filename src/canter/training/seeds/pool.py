@@ -56,7 +56,7 @@ class Pool:
         if job.name in self._running:
             self._running[job.name].next_calls.append("finish")
 
-    def run(self, take_job: Callable[[], Job | None]) -> Generator[News, None, None]:
+    def run(self, take_job: Callable[[], Job | None]) -> Generator[News]:
         """Until no job is running and none is given. On a signal, every run saves first."""
         address, requests = self._options.cluster, list[bool]()
         with (

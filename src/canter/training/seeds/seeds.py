@@ -1,7 +1,5 @@
 """One experiment over several seeds."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import pickle
