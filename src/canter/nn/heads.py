@@ -1,5 +1,7 @@
 """Heads: from a batch of features to policies and values."""
 
+from __future__ import annotations  # Equinox reads those of a constructor at once
+
 from typing import TYPE_CHECKING
 
 import equinox as eqx

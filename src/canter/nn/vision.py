@@ -1,5 +1,7 @@
 """Convolutional encoders: from raw pictures to features."""
 
+from __future__ import annotations  # Equinox reads those of a constructor at once
+
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
