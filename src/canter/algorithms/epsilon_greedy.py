@@ -1,5 +1,7 @@
 """What DQN and PQN share."""
 
+from __future__ import annotations  # or the NamedTuple imports JAX
+
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """What SAC, TQC and CrossQ share."""
 
+from __future__ import annotations  # or the NamedTuple imports JAX
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

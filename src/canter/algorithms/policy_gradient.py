@@ -1,5 +1,7 @@
 """What PPO, A2C and REINFORCE share."""
 
+from __future__ import annotations  # or the NamedTuple imports JAX
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self

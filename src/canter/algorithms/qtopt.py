@@ -1,5 +1,7 @@
 """QT-Opt (Kalashnikov et al., 2018)."""
 
+from __future__ import annotations  # or the NamedTuple imports JAX
+
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 

@@ -1,5 +1,7 @@
 """Stochastic Value Gradients without a model, SVG(0) (Heess et al., 2015)."""
 
+from __future__ import annotations  # or the NamedTuple imports JAX
+
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
