@@ -90,13 +90,12 @@ def compiler_options(work: int, device: Device) -> dict[str, Any]:
     """Options for one program, so that a user's other programs are left alone."""
     if device.platform != "cpu":
         return {}
-    skipped = ["cse_barrier_expander"]  # JAX 0.10 drops barriers before they can stop a fusion
     options: dict[str, Any] = {
         "xla_cpu_copy_insertion_use_region_analysis": True,  # updates weights in place
         "xla_cpu_prefer_vector_width": 512,
     }
     if work < _WORTH_SPLITTING_LOOPS:
-        skipped.append("cpu-parallel-task-assigner")
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if work < _WORTH_THREADS:  # this schedule is one chain, which the calling thread runs by itself
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    return options | {"xla_disable_hlo_passes": ",".join(skipped)}
+    return options
