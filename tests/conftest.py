@@ -6,6 +6,7 @@ import tempfile
 import hypothesis
 import pytest
 
+from canter.nn import hardware
 from canter.training.acting import compiled
 
 # Most tests compile tiny programs and barely run them. Unoptimised, that takes a third of the time.
@@ -26,6 +27,13 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def exact_products():
+    """For tests that call a layer outside a compiled program, where a GPU would round."""
+    with hardware.full_precision(hardware.learning_device()):
+        yield
 
 
 @pytest.fixture

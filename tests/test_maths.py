@@ -324,6 +324,7 @@ def test_qtopt_searches_the_first_target_critic_and_takes_the_lower():
     assert algorithm.greedy(state, one_step(0.0).now).tolist() == [[-1]]
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_candidates_get_the_values_that_they_would_get_one_by_one():
     build = nn.Builder(canter.SAC(hidden=(5, 4)), Perception(Spaces(UNIT, UNIT)), 0)
     critics, seen = nn.Critics(build, 3, 2), nn.View(jax.random.normal(KEY, (6, 3)))

@@ -63,6 +63,7 @@ def test_a_convolution_by_hand():
 
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize(("kernel", "stride"), [((8, 8), 4), ((3, 2), 1), ((2, 2), 2)])
+@pytest.mark.usefixtures("exact_products")
 def test_folded_convolutions_and_their_gradients_equal_those_of_jax(kernel, stride, rounds):
     rng = np.random.default_rng(0)
     x, weight = (rng.standard_normal(s, np.float32) for s in [(2, 17, 22, 3), (*kernel, 3, 5)])
@@ -135,6 +136,7 @@ def test_the_small_encoder_sees_every_corner_of_an_odd_picture():
     assert len(np.unique(features(tower_of((45, 67, 3)), pictures), axis=0)) == 5
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_a_batch_read_in_parts_gives_the_same_features_and_gradients(monkeypatch):
     tower, pictures = tower_of((16, 16), "keypoints"), Picture(noise(7, 16, 16), 0.0, 1 / 255)
 
