@@ -39,7 +39,7 @@ RAW = {"gamma": 0.9, "reward_scale": 1.0, "lr": 0.02, "lr_decay": 1.0}
         tiny(canter.CrossQ, **RAW, temperature=0, learn_temperature=False),
         tiny(canter.PPO, **RAW, rollout=4, epochs=10),
         tiny(canter.A2C, **RAW, rollout=3),
-        tiny(canter.REINFORCE, **RAW, episodes=1, optimizer="sgd"),
+        tiny(canter.REINFORCE, **RAW, hidden=(8, 8), episodes=1, optimizer="sgd"),
     ],
     ids=lambda algorithm: type(algorithm).__name__,
 )

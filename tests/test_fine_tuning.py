@@ -34,7 +34,7 @@ def test_a_run_starts_with_the_agents_weights_targets_and_scales(source):
 
 def test_another_algorithm_with_the_same_networks_can_go_on_and_be_resumed():
     first = trained(tiny(canter.PPO), "CartPole-v1", out="first")
-    command = "train a2c CartPole-v1 --hidden 8 8 --rollout 2 --steps 16 --lr 1e-5 --eval-every 0"
+    command = "train a2c CartPole-v1 --hidden 8 --rollout 2 --steps 16 --lr 1e-5 --eval-every 0"
     assert main([*command.split(), "--start-from", "first", "--out", "second"]) == 0
     assert main(["resume", "second", "--steps", "32"]) == 0
     assert (
@@ -47,7 +47,7 @@ def test_another_algorithm_with_the_same_networks_can_go_on_and_be_resumed():
     ("algorithm", "env", "message"),
     [
         (tiny(canter.DDPG), "MountainCarContinuous-v0", r"observation is Box of shape \(2,\), not"),
-        (tiny(canter.DDPG, hidden=(4,)), PENDULUM, r"networks differ.*hidden=\[8, 8\]"),
+        (tiny(canter.DDPG, hidden=(4,)), PENDULUM, r"networks differ.*hidden=\[8\]"),
         (tiny(canter.DDPG, activation="elu"), PENDULUM, "networks differ.*activation='relu'"),
         (tiny(canter.DDPG, normalize=False), PENDULUM, "normalize=True"),
         (tiny(canter.SAC), PENDULUM, "networks differ.*it is ddpg"),
