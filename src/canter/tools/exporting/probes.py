@@ -83,9 +83,9 @@ def _values(snapshot: Snapshot, body: Body | None, leaf: Leaf, rng: Any) -> Arra
     moments = zip(scales.mean, scales.gain, strict=True)
     learned = dict(zip(policy.perception.normalised, moments, strict=False)).get(index)
     if learned or (leaf.is_box and not leaf.is_image and leaf.dtype != bool):
+        unit: tuple[Array, Array] = np.zeros(1).clip(leaf.low, leaf.high), np.ones(1)
         mean, gain = (
-            (x[body.index] if body and x.ndim > 1 else x)[: leaf.size]
-            for x in learned or (np.clip(np.zeros(1), leaf.low, leaf.high), np.ones(1))
+            (x[body.index] if body and x.ndim > 1 else x)[: leaf.size] for x in learned or unit
         )
         noise = rng.standard_normal(shape, np.float32)
         noise[rng.random(shape, np.float32) < _OUTLIERS] *= _OUTLIER_DEVIATIONS
