@@ -76,7 +76,7 @@ ROWS = [
     mujoco("SAC", "HalfCheetah", 10**6, "11,321; Zoo 9,535", seeds=1),
     mujoco("SAC", "HalfCheetah", 10**6, "11,321; Zoo 9,535", seeds=1, paper=True),
     mujoco("TD3", "HalfCheetah", 10**6, "Zoo 9,656", seeds=1),
-    mujoco("TD3", "HalfCheetah", 10**6, "Zoo 9,656", seeds=1, settings={"n_step": 1}),
+    mujoco("TD3", "HalfCheetah", 10**6, "Zoo 9,656", seeds=1, settings={"n_step": 3}),
     mujoco("PPO", "HalfCheetah", 10**6, "Zoo 5,819", seeds=1),
     *(
         Row(name, "Pendulum-v1", 20_000, -180, published="Zoo -151 to -157")

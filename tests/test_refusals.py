@@ -280,6 +280,13 @@ def test_the_program_that_began_a_run_before_batch_normalisation_still_resumes_i
     assert (agent.algorithm.layer_norm, agent.algorithm.batch_norm) == (True, False)
 
 
+@pytest.mark.parametrize("began", [{}, {"n_step": 3}], ids=["automatic", "as stored by 0.6"])
+def test_a_td3_run_that_is_made_long_keeps_its_three_steps(began):
+    trained(tiny(canter.TD3, **began), "Pendulum-v1", 5, out="run")
+    with quiet_run(tiny(canter.TD3), "Pendulum-v1", 500_000, out="run") as run:
+        assert (run.step, run.algorithm.n_step) == (5, 3)
+
+
 @pytest.mark.parametrize("name", ["1-dqn", "1-ppo", "1-reinforce", "1-sac", "3-sac"])
 def test_stored_checkpoints_open_whole(name):
     """Between them they have priorities, memory, frames, hindsight, tasks, a call and batches."""

@@ -22,7 +22,7 @@ from canter.envs.task import Task
 from canter.errors import CanterError, DivergedError, StorageError, WorkerError
 from canter.lazy import lazy_names
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 gymnasium.register("canter/Arm-v0", "canter.envs.arm:Arm", max_episode_steps=50)
 

@@ -9,6 +9,7 @@ from canter.by_input import by_input
 from canter.errors import CanterError
 from canter.lazy import jax
 from canter.settings import Auto, Count, Fraction, Rate, Whole, WholeSpan
+from canter.spaces import Spaces
 
 _REPLAY_BYTES = 1_980_000_000  # 2 GB, less room for priorities and carries
 
@@ -49,6 +50,7 @@ class OffPolicy(Algorithm):
 
     search_space: ClassVar[dict[str, Any]] = {"batch_size": [64, 128, 256], "n_step": [1, 3, 5]}
     return_size: ClassVar[float] = 10.0
+    usual_n_step: ClassVar[int | Auto] = 3  # "auto" leaves it to `automatic`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,8 +58,8 @@ class OffPolicy(Algorithm):
             object.__setattr__(self, "hindsight", "future" if self.hindsight else None)
         # Substituted goals are near, and a long horizon blurs the values that tell them apart. A
         # sum's later actions pursued the real goal, which biases a substituted one's value.
-        usual = {"gamma": 0.97, "n_step": 1} if self.hindsight else {"gamma": 0.99, "n_step": 3}
-        for name, value in usual.items():
+        usual = (0.97, 1) if self.hindsight else (0.99, self.usual_n_step)
+        for name, value in zip(("gamma", "n_step"), usual, strict=True):
             if getattr(self, name) == "auto":
                 object.__setattr__(self, name, value)
         if self.memory is None:
@@ -89,6 +91,10 @@ class OffPolicy(Algorithm):
                 "those keys and a compute_reward method, or leave hindsight out."
             )
         return super().resolve(job)
+
+    def is_plain(self, spaces: Spaces) -> bool:
+        """Whether the run has one task, and no pictures, memory or goals."""
+        return spaces.task is None and not (self.convolves or self.memory or spaces.goals)
 
     def automatic(self, job: Job) -> dict[str, Any]:
         fits = _REPLAY_BYTES // job.spaces.step_bytes

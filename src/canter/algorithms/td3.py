@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from canter import nn
-from canter.algorithms import Deterministic, DeterministicState
+from canter.algorithms import Deterministic, DeterministicState, Job
 from canter.lazy import jax, jnp
-from canter.settings import Count, NonNegative
+from canter.settings import Auto, Count, NonNegative
+
+_LONG_RUN = 500_000  # steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +21,11 @@ class TD3(Deterministic):
     """Bound of that noise."""
     actor_every: Count = 2
     """Critic updates for each update of the actor and the targets."""
+    n_step: Count | Auto = "auto"
+    """Rewards summed before bootstrapping. auto: 3, and 1 with hindsight or in long runs."""
 
     critics = 2
+    usual_n_step = "auto"
     paper_settings: ClassVar[dict[str, Any]] = {
         "hidden": (400, 300),
         "batch_size": 100,
@@ -32,6 +37,11 @@ class TD3(Deterministic):
         "buffer_size": 1_000_000,
         "warmup": 1_000,
     }
+
+    def automatic(self, job: Job) -> dict[str, Any]:
+        # A sum learns sooner, but its later actions are an older policy's, which caps the score.
+        is_capped = job.steps >= _LONG_RUN and self.is_plain(job.spaces)
+        return super().automatic(job) | {"n_step": 1 if is_capped else 3}
 
     def update(
         self, state: DeterministicState, batch: nn.Batch, key: jax.Array, clock: nn.Clock

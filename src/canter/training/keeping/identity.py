@@ -45,6 +45,8 @@ def continued(algorithm: Algorithm, stored: dict[str, Any]) -> Algorithm:
     began_automatic = stored.keys() & stored["origin"]["automatic"]
     if "batch_norm" not in stored:  # until checkpoint format 3, SAC's layer_norm was on by default
         began_automatic |= {"layer_norm"} if stored.get("layer_norm") else set()
+    if stored.get("n_step") == 3:  # until version 0.7, TD3's default was 3 however long the run
+        began_automatic |= {"n_step"}
     kept = {
         name: stored[name]
         for name, value in algorithm.as_dict().items()
