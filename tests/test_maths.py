@@ -406,16 +406,22 @@ def test_crossq_normalises_now_and_next_together_and_bootstraps_from_itself():
     assert result.state.critic.target_weights is None
 
 
-def test_sacs_target_normalises_now_and_next_together_too():
-    # Observations 1 and 2 become -1 and 1. Q = 2s + 4, and the targets' are 3s + 7 and 3s + 5.
+@pytest.mark.parametrize(
+    ("renorm_after", "error"), [(1, 1 + 0.5 * 8 - 2), (0, 1 + 0.5 * 11 - 6)], ids=["plain", "late"]
+)
+def test_sacs_target_normalises_now_and_next_together_too(renorm_after, error):
+    # Observations 1 and 2 become -1 and 1 or, corrected by the running statistics, stay.
+    # Q = 2s + 4, and the targets' are 3s + 7 and 3s + 5.
     scales = [1, 1, 0, 0] * 2
     algorithm, state = linear(
-        canter.SAC(temperature=0, learn_temperature=False, batch_norm=True),
+        canter.SAC(
+            temperature=0, learn_temperature=False, batch_norm=True, renorm_after=renorm_after
+        ),
         UNIT,
         critic=(scales + [2, 0, 4] * 2, [*scales, 3, 0, 7, 3, 0, 5]),
     )
     result = algorithm.update(state, one_step(0.0), KEY, START)
-    assert result.errors[0] == pytest.approx(1 + 0.5 * 8 - 2, abs=0.01)
+    assert result.errors[0] == pytest.approx(error, abs=0.01)
     assert result.state.critic_moments[0][:, 0] == pytest.approx([0.015, 0.99 + 0.0025])
 
 

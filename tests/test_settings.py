@@ -109,6 +109,7 @@ CONTEXT = {
         for name in ("gamma", "reward_scale", "n_step", "double", "target_every")
     },
     (canter.DQN, "tau"): {"huber_delta": 100, "target_every": 10},
+    (canter.SAC, "renorm_after"): {"batch_norm": True},
     (canter.TD3, "ou_theta"): {"noise": "ou"},
     (canter.DDPG, "ou_theta"): {"noise": "ou"},
 }
@@ -120,6 +121,11 @@ def goal_arm():
 
 def cells(classes, wanted):
     return [(cls, x.name) for cls in classes for x in dataclasses.fields(cls) if wanted(x.name)]
+
+
+def resolved(algorithm, env, **keywords):
+    with contextlib.ExitStack() as resources:
+        return plan(algorithm, env, RunOptions(**keywords), resources).algorithm
 
 
 @functools.cache
@@ -190,9 +196,23 @@ def test_hindsight_changes_only_the_defaults_that_were_left_out():
     ],
 )
 def test_sacs_critics_get_one_norm_unless_the_user_chooses(settings, env, norms):
-    with contextlib.ExitStack() as resources:
-        algorithm = plan(canter.SAC(**settings), env, RunOptions(), resources).algorithm
+    algorithm = resolved(canter.SAC(**settings), env)
     assert (algorithm.batch_norm, algorithm.layer_norm) == norms
+
+
+@pytest.mark.parametrize(
+    ("settings", "env", "steps", "n_step"),
+    [
+        ({}, ARM, 500_000, 1),
+        ({}, ARM, 499_999, 3),
+        ({"n_step": 3}, ARM, 500_000, 3),
+        ({"memory": "gru"}, ARM, 500_000, 3),
+        ({"hindsight": True}, goal_arm, 100, 1),
+        ({}, [ARM] * 2, 500_000, 3),
+    ],
+)
+def test_td3_sums_no_rewards_in_a_long_plain_run(settings, env, steps, n_step):
+    assert resolved(canter.TD3(**settings), env, steps=steps).n_step == n_step
 
 
 def test_a_short_run_gets_a_short_warm_up_and_a_small_replay():
@@ -240,6 +260,7 @@ def test_values_take_the_settings_own_types():
         (canter.TQC, {"dropped": 25}, "leaves no quantile"),
         (canter.QTOpt, {"elites": 65}, "elites up to samples"),
         (canter.SAC, {"batch_size": 1, "batch_norm": True}, "batch_size above 1"),
+        (canter.SAC, {"renorm_after": 5, "layer_norm": True}, "no effect without batch_norm"),
         (canter.CrossQ, {"batch_size": 1}, "batch_size above 1"),
         (canter.CrossQ, {"optimizer": "sgd", "adam_beta1": 0.9}, "no effect"),
         (canter.TD3, {"ou_theta": 0.5}, "no effect"),

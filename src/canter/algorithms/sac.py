@@ -7,7 +7,7 @@ from canter import nn
 from canter.algorithms import EntropyState, Job, MaximumEntropy
 from canter.errors import CanterError
 from canter.lazy import jax
-from canter.settings import Auto, Rate
+from canter.settings import Auto, Rate, Whole
 
 _LEAST_BATCH = 32  # for steady statistics
 
@@ -22,6 +22,8 @@ class SAC(MaximumEntropy):
     """Batch normalisation in the critics. auto: in plain runs with several action dimensions."""
     layer_norm: bool | Auto = "auto"  # type: ignore[assignment]  # a flag once resolved
     """Layer normalisation in the critics. auto: where they have no batch normalisation."""
+    renorm_after: Whole = 300_000
+    """Updates of plain batch normalisation, before it is corrected by the running statistics."""
 
     search_space: ClassVar[dict[str, Any]] = {"tau": (0.002, 0.05)}
     paper_settings: ClassVar[dict[str, Any]] = {
@@ -39,14 +41,15 @@ class SAC(MaximumEntropy):
         super().__post_init__()
         if self.batch_norm == "auto" and self.layer_norm != "auto":  # the user has chosen the norm
             object.__setattr__(self, "batch_norm", False)
+        if self.batch_norm is False:
+            self.refuse_unused("renorm_after", because="without batch_norm=True")
         if self.batch_norm is True and self.batch_size == 1:
             raise CanterError("batch_norm needs a batch_size above 1. Raise it, or leave it out.")
 
     def automatic(self, job: Job) -> dict[str, Any]:
         spaces = job.spaces
-        is_plain = spaces.task is None and not (self.convolves or self.memory or spaces.goals)
         # One action is learned in as few steps without it, and those steps then cost less.
-        suits = is_plain and spaces.action.size > 1 and self.batch_size >= _LEAST_BATCH
+        suits = self.is_plain(spaces) and spaces.action.size > 1 and self.batch_size >= _LEAST_BATCH
         by_batch = suits if self.batch_norm == "auto" else self.batch_norm
         return super().automatic(job) | {"batch_norm": by_batch, "layer_norm": not by_batch}
 
@@ -63,11 +66,17 @@ class SAC(MaximumEntropy):
         target_key, actor_key = jax.random.split(key)
         alpha, moments = self.alpha(state, batch.now), state.critic_moments
         next_action, next_log_prob = self.policy(state, batch.next).sample(target_key)
-        _, next_q, _ = nn.now_and_next(state.critic.target, batch, next_action, moments)
+        # Left uncorrected, the noise in each batch's statistics makes the score level off.
+        corrects = clock.updates >= self.renorm_after
+
+        def now_and_next(critic: nn.Network) -> tuple[jax.Array, jax.Array, Any]:
+            return nn.now_and_next(critic, batch, next_action, moments, corrects=corrects)
+
+        _, next_q, _ = now_and_next(state.critic.target)
         target = batch.reward + batch.discount * (next_q.min(0) - alpha * next_log_prob)
 
         def critic_loss(critic: nn.Network) -> tuple[jax.Array, Any]:
-            q, _, new_moments = nn.now_and_next(critic, batch, next_action, moments)
+            q, _, new_moments = now_and_next(critic)
             errors = target - q  # [2, batch]
             return batch.mean(0.5 * errors**2), (abs(errors).mean(0), new_moments)
 
